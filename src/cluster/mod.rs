@@ -1,0 +1,1 @@
+//! A cluster's decisions about each request, on a shard and merged.

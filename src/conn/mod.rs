@@ -1,0 +1,1 @@
+//! Connections: TLS, and the HTTP/1.1 and HTTP/2 drivers.

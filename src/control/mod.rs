@@ -1,0 +1,1 @@
+//! All that is slow or rare: start-up, reloads, signals and merging.

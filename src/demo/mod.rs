@@ -1,0 +1,1 @@
+//! The real balancer over built-in backends and load.

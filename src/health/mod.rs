@@ -1,0 +1,1 @@
+//! Which backends may get traffic.

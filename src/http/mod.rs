@@ -1,0 +1,1 @@
+//! The version-neutral message and its codecs.

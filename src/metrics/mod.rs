@@ -1,0 +1,1 @@
+//! What shards count, and its merged form.

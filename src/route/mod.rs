@@ -1,0 +1,1 @@
+//! Matching a request to a route, and editing it.

@@ -1,0 +1,1 @@
+//! The executor, ring, timers, buffers, sockets and mailbox of a shard.

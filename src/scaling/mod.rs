@@ -1,0 +1,1 @@
+//! The autoscaler's metric sources and drivers.
