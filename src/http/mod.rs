@@ -1,1 +1,4 @@
 //! The version-neutral message and its codecs.
+
+mod criticality;
+pub use criticality::Criticality;
