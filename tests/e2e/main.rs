@@ -1,0 +1,7 @@
+//! End-to-end tests: the real binary, over real sockets. They are one test binary because each
+//! further one costs a link. `support` has the fixtures and an example.
+
+// Public, so that a fixture is not dead code while the tests that use it are being changed.
+pub mod support;
+
+mod fixtures;
