@@ -1,1 +1,51 @@
-//! The executor, ring, timers, buffers, sockets and mailbox of a shard.
+//! The executor, ring, timers, buffers, sockets and mailbox of a shard, and all `unsafe` code.
+//!
+//! glommio runs the tasks, but the thread sleeps in a ring of its own, so only what is here can
+//! wake it. Tasks never enter the kernel: they queue work, and the driver submits it all in one
+//! call per turn. Every type but [`Sender`] belongs to the thread that made it.
+
+mod buffer;
+mod driver;
+mod executor;
+mod listener;
+mod mailbox;
+mod operation;
+mod outgoing;
+mod provided;
+mod recycled;
+mod ring;
+mod socket;
+mod socket_table;
+mod task;
+mod timer;
+
+#[cfg(test)]
+mod tests;
+
+pub use buffer::{Buffer, buffer_memory_is_short, buffered_bytes};
+pub use driver::{lag, now, read_clock};
+pub use executor::{Executor, Settings, StartError, run};
+pub use listener::Listener;
+pub use mailbox::{Mailbox, Receiver, SendError, Sender, mailbox};
+pub use recycled::Recycled;
+pub use ring::Features;
+pub use socket::Socket;
+pub use task::{alerts, spawn, take_panics, wake_all};
+pub use timer::{Timer, sleep_until, until};
+
+use std::task::Waker;
+
+/// Cloning a waker costs an atomic operation, and nearly always the same task asks again.
+#[inline]
+pub fn remember(slot: &mut Option<Waker>, waker: &Waker) {
+    if !slot.as_ref().is_some_and(|known| known.will_wake(waker)) {
+        *slot = Some(waker.clone());
+    }
+}
+
+#[inline]
+fn wake(slot: &Option<Waker>) {
+    if let Some(waker) = slot {
+        waker.wake_by_ref();
+    }
+}

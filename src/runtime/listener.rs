@@ -1,0 +1,87 @@
+//! Accepts connections on the ring.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use super::Socket;
+use super::operation::Operation;
+
+pub struct Listener {
+    fd: Rc<OwnedFd>,
+    /// Several are in flight while connections come faster than one per turn.
+    accepts: VecDeque<Operation>,
+    accepted_this_turn: usize,
+    is_stopping: bool,
+}
+
+impl Listener {
+    /// `fd` listens, and is in blocking mode: older kernels fail a ring's accept otherwise.
+    pub fn new(fd: OwnedFd) -> Self {
+        Self {
+            fd: Rc::new(fd),
+            accepts: VecDeque::new(),
+            accepted_this_turn: 0,
+            is_stopping: false,
+        }
+    }
+
+    /// The next connection, or `None` once stopped. No more than `room` are asked for ahead; the
+    /// rest wait in the kernel's queue.
+    pub fn poll_accept(
+        &mut self,
+        room: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<(Socket, SocketAddr)>>> {
+        while let Some(result) = self.take_finished(cx) {
+            match result {
+                Ok(accepted) => {
+                    self.accepted_this_turn += 1;
+                    return Poll::Ready(Some(Ok(accepted)));
+                }
+                Err(error) if error.raw_os_error().is_some_and(|code| PASSING.contains(&code)) => {}
+                Err(error) => return Poll::Ready(Some(Err(error))),
+            }
+        }
+        if self.is_stopping {
+            return if self.accepts.is_empty() { Poll::Ready(None) } else { Poll::Pending };
+        }
+        let wanted = (2 * std::mem::take(&mut self.accepted_this_turn)).clamp(1, MAX_ACCEPTS);
+        while self.accepts.len() < wanted.min(room) {
+            let mut accept = Operation::accept(Rc::clone(&self.fd));
+            // It cannot be ready before the turn ends; this only leaves the waker.
+            let _ = accept.poll(cx);
+            self.accepts.push_back(accept);
+        }
+        Poll::Pending
+    }
+
+    /// Asks for no more. Connections that the kernel has already handed over still come out.
+    pub fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.accepts.iter().for_each(Operation::cancel);
+        }
+    }
+
+    fn take_finished(&mut self, cx: &mut Context<'_>) -> Option<io::Result<(Socket, SocketAddr)>> {
+        let (index, result) = self.accepts.iter_mut().enumerate().find_map(|(index, accept)| {
+            match accept.poll(cx) {
+                Poll::Ready(result) => Some((index, result)),
+                Poll::Pending => None,
+            }
+        })?;
+        self.accepts.remove(index);
+        let accepted = result.transpose()?;
+        Some(accepted.map(|(fd, peer)| {
+            let peer = peer.as_socket().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+            (Socket::accepted(fd), SocketAddr::new(peer.ip().to_canonical(), peer.port()))
+        }))
+    }
+}
+
+/// Errors that say nothing about the listener.
+const PASSING: [i32; 4] = [libc::ECANCELED, libc::EINTR, libc::EAGAIN, libc::ECONNABORTED];
+const MAX_ACCEPTS: usize = 32;

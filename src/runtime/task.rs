@@ -1,0 +1,116 @@
+//! Tasks. Spawning in glommio takes a lock that all threads share, so its tasks are kept and reused.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use slab::Slab;
+
+use super::Recycled;
+
+/// Runs a future to its end, starting once the caller has yielded. A panic ends only that future.
+pub fn spawn(future: impl Future<Output = ()> + 'static) {
+    start(Recycled::new(future).erase());
+}
+
+/// Has every task look again at what it waits for. Rare news, such as a shutdown, travels this
+/// way, so that no connection has to register for it.
+pub fn wake_all() {
+    ALERTS.set(ALERTS.get() + 1);
+    with_workers(|workers| workers.all.iter().for_each(|(_, worker)| super::wake(&worker.waker)));
+}
+
+/// How often [`wake_all`] has been called, for a task that has futures of its own to pass it on to.
+#[inline]
+pub fn alerts() -> u64 {
+    ALERTS.get()
+}
+
+/// The number of panics since the last call.
+pub fn take_panics() -> u64 {
+    PANICS.take()
+}
+
+/// Whether any task has run since the last call.
+pub(super) fn take_activity() -> bool {
+    RAN.take()
+}
+
+type Job = Recycled<dyn Future<Output = ()>>;
+
+struct Workers {
+    all: Slab<Worker>,
+    idle: Vec<u32>,
+}
+
+struct Worker {
+    next: Option<Job>,
+    waker: Option<Waker>,
+}
+
+fn start(job: Job) {
+    let new = with_workers(|workers| match workers.idle.pop() {
+        Some(id) => {
+            let worker = &mut workers.all[id as usize];
+            worker.next = Some(job);
+            super::wake(&worker.waker);
+            None
+        }
+        None => Some(workers.all.insert(Worker { next: Some(job), waker: None }) as u32),
+    });
+    if let Some(id) = new {
+        let mut job = None;
+        glommio::spawn_local(poll_fn(move |cx| work(id, &mut job, cx))).detach();
+    }
+}
+
+fn work(id: u32, job: &mut Option<Job>, cx: &mut Context<'_>) -> Poll<()> {
+    if job.is_none() {
+        *job = with_workers(|workers| {
+            let worker = &mut workers.all[id as usize];
+            if worker.waker.is_some() {
+                return worker.next.take();
+            }
+            // glommio polls a new task inside its parent, which may be holding a `RefCell`.
+            worker.waker = Some(cx.waker().clone());
+            cx.waker().wake_by_ref();
+            None
+        });
+    }
+    let Some(future) = job else { return Poll::Pending };
+    RAN.set(true);
+    match catch_unwind(AssertUnwindSafe(|| Pin::new(future).poll(cx))) {
+        Ok(Poll::Pending) => return Poll::Pending,
+        Ok(Poll::Ready(())) => {}
+        Err(_) => PANICS.set(PANICS.get() + 1),
+    }
+    if catch_unwind(AssertUnwindSafe(|| *job = None)).is_err() {
+        PANICS.set(PANICS.get() + 1);
+    }
+    with_workers(|workers| {
+        if workers.idle.len() < MAX_IDLE_WORKERS {
+            workers.idle.push(id);
+            return Poll::Pending;
+        }
+        workers.all.remove(id as usize);
+        Poll::Ready(())
+    })
+}
+
+#[inline]
+fn with_workers<T>(action: impl FnOnce(&mut Workers) -> T) -> T {
+    WORKERS.with(|workers| action(&mut workers.borrow_mut()))
+}
+
+thread_local! {
+    static WORKERS: ManuallyDrop<RefCell<Workers>> =
+        const { ManuallyDrop::new(RefCell::new(Workers { all: Slab::new(), idle: Vec::new() })) };
+    static RAN: Cell<bool> = const { Cell::new(false) };
+    static ALERTS: Cell<u64> = const { Cell::new(0) };
+    static PANICS: Cell<u64> = const { Cell::new(0) };
+}
+
+const MAX_IDLE_WORKERS: usize = 16_384;
