@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::{HostPattern, Network, OneOrMany, Textual, textual};
+use crate::http::is_token;
 
 /// Conditions on a request. Under `not`, a request that meets any one of them does not match.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -75,7 +76,7 @@ impl FromStr for MethodName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if !is_token(text) || text.contains('|') {
+        if !is_token(text.as_bytes()) || text.contains('|') {
             return Err(format!("{text:?} is not a method; write several as [\"GET\", \"HEAD\"]"));
         }
         Ok(Self(text.to_ascii_uppercase()))
@@ -104,7 +105,7 @@ impl FromStr for FieldName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if !is_token(text) {
+        if !is_token(text.as_bytes()) {
             return Err(format!("{text:?} is not {}", Self::EXPECTED));
         }
         Ok(Self(text.to_ascii_lowercase()))
@@ -220,8 +221,3 @@ impl fmt::Display for Pattern {
 }
 
 textual!(Pattern: "a regular expression");
-
-fn is_token(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-    !text.is_empty() && text.bytes().all(is_allowed)
-}

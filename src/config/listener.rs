@@ -34,6 +34,7 @@ pub struct Listener {
     /// HTTP only: how long a client may make no progress in sending or reading a body.
     pub body_timeout: Timeout,
     pub half_close: HalfClose,
+    pub ambiguous_paths: AmbiguousPaths,
     /// The most open connections, over all shards. Default: as many as the descriptor limit allows.
     pub max_connections: Option<NonZeroU32>,
     /// HTTP only: the most concurrent streams on an HTTP/2 connection.
@@ -55,6 +56,7 @@ impl Default for Listener {
             idle_timeout: Timeout::from_secs(75),
             body_timeout: Timeout::from_secs(300),
             half_close: HalfClose::Abort,
+            ambiguous_paths: AmbiguousPaths::Refuse,
             max_connections: None,
             max_streams: const { NonZeroU32::new(256).unwrap() },
         }
@@ -79,6 +81,18 @@ pub enum HalfClose {
     Abort,
     /// The client is still reading: deliver the response.
     Wait,
+}
+
+/// HTTP only: how to route a path that servers read in different ways, such as `/a/..%2Fb`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AmbiguousPaths {
+    /// Forward it only if every reading takes the same route.
+    Refuse,
+    /// Resolve dot segments, and take `%2F`, `\`, `;` and `//` as they stand.
+    Strict,
+    /// Also split at `%2F` and `\`, merge slashes, and ignore `;` parameters.
+    Lenient,
 }
 
 /// The cluster for some TLS server names.

@@ -65,6 +65,7 @@ fn check_tcp(config: &Config, listener: &Listener, at: &KeyPath) -> Result<(), P
     let http_only = [
         ("trusted_proxies", !listener.trusted_proxies.is_empty()),
         ("half_close", listener.half_close != default.half_close),
+        ("ambiguous_paths", listener.ambiguous_paths != default.ambiguous_paths),
         ("max_streams", listener.max_streams != default.max_streams),
     ];
     forbid(at, &http_only, "does nothing on a TCP listener")?;

@@ -126,6 +126,9 @@ fn check_rewrite(rewrite: &Rewrite, at: &KeyPath) -> Result<(), Problem> {
         let is_plain = holds_only(template, |byte| byte.is_ascii_graphic() && byte != b'#');
         forbid(&at, &[(key, !is_plain)], "must escape spaces, `#` and non-ASCII text, as in %20")?;
     }
+    let has_query = |template: &Template| !holds_only(template, |byte| byte != b'?');
+    let is_bad = rewrite.path_prefix.as_ref().is_some_and(has_query);
+    forbid(&at, &[("path_prefix", is_bad)], "cannot hold a query; `rewrite.path` can")?;
     let is_host = |template: &Template| {
         !template.pieces().is_empty()
             && holds_only(template, |byte| {
