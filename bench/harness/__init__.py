@@ -1,0 +1,1 @@
+"""Runs shardgate beside its peers. bench/README.md gives the method."""

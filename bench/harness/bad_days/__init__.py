@@ -1,0 +1,1 @@
+"""How a balancer behaves when things go wrong: `bench/bad-days`."""

@@ -1,0 +1,1 @@
+"""Each contender turns a `Job` into its own best configuration."""

@@ -1,0 +1,88 @@
+"""The command line of `bench/speed`."""
+
+import argparse
+import os
+import shlex
+
+from .. import options, output, tools
+from ..contenders.relay import Relay
+from . import chart, report
+from .measure import Method, measure
+from .result import Result
+from .rows import ROWS
+
+
+def main() -> bool:
+    chosen = _parse()
+    contenders = options.contenders(chosen) + chosen.extra
+    versions = {contender.name: contender.version() for contender in contenders}
+    tools.kit()
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        raise tools.BenchError("two cores are needed: one for the proxy, and one for the load and the origin")
+    # Everything but the proxies inherits this.
+    os.sched_setaffinity(0, {cores[1]})
+    chosen.output.mkdir(parents=True, exist_ok=True)
+    method = Method(chosen.rounds, chosen.seconds, cores[0], chosen.output if chosen.perf else None, chosen.rate)
+
+    programs = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+    print(f"{output.machine()}\n{programs}")
+    results = {}
+    for name in chosen.names:
+        print(f"\n{name}: {ROWS[name].title}", flush=True)
+        results[name] = measure(name, ROWS[name], contenders, method)
+        report.print_row(results[name])
+    print()
+    report.print_summary(results, list(versions))
+
+    rows = {name: _record(result) for name, result in results.items()}
+    output.save(chosen.output / "speed.json", {"versions": versions, "rows": rows})
+    (chosen.output / "speed.svg").write_text(chart.draw(list(results.values()), programs))
+    print(f"Wrote {chosen.output / 'speed.svg'}")
+    return not any(result.problems for result in results.values())
+
+
+def _parse() -> argparse.Namespace:
+    titles = {name: row.title for name, row in ROWS.items()}
+    purpose = "Measures what a request costs in shardgate, its peers and a bare relay."
+    parser = options.parser("speed", purpose, titles, ["floor", *options.PEERS, "shardgate"])
+    add = parser.add_argument
+    add("-r", "--rounds", type=options.positive, default=7, metavar="N", help="for each contender (default: 7)")
+    add("--seconds", type=options.positive, default=1, metavar="N", help="in a round (default: 1)")
+    add("--rate", type=options.positive, metavar="N", help="for the latency row (default: half the best peer's top)")
+    add("--perf", action="store_true", help="run `perf record` on shardgate during its rounds")
+    add(
+        "--extra",
+        type=_relay,
+        action="append",
+        default=[],
+        metavar="NAME=COMMAND",
+        help="another relay to run beside the floor; COMMAND names {port} and {origin}, both ports on 127.0.0.1",
+    )
+    return parser.parse_args()
+
+
+def _relay(text: str) -> Relay:
+    name, _, command = text.partition("=")
+    if not name.replace("-", "").isalnum() or "{port}" not in command or "{origin}" not in command:
+        raise argparse.ArgumentTypeError("expected something like 'mine=/path/to/relay {port} {origin}'")
+    return Relay(name, shlex.split(command))
+
+
+def _record(result: Result) -> dict[str, object]:
+    return {
+        "title": result.row.title,
+        "metric": result.row.metric,
+        "baseline": result.baseline(),
+        "target": result.row.target,
+        "verdict": report.verdict(result),
+        "figures": {name: result.figure(name) for name in result.rounds},
+        "medians": {name: result.medians(name) for name in result.rounds},
+        "rounds": result.rounds,
+        "notes": result.notes,
+        "problems": result.problems,
+    }
+
+
+if __name__ == "__main__":
+    options.run(main)

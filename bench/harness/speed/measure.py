@@ -1,0 +1,133 @@
+"""Measures one row: keeps every contender running, and gives each a round in turn."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from .. import output, tools
+from ..contenders.base import Contender, Instance, Job
+from ..contenders.relay import Relay
+from ..contenders.shardgate import Shardgate
+from ..processes import Workspace
+from ..tools import BenchError
+from . import generators, memory
+from .generators import Load, Served
+from .result import Result, Sample
+from .rows import Baseline, Metric, Row
+
+# Closing a round's connections is part of its cost.
+CLOSING_SECONDS = 0.03
+TOP_RATE_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Method:
+    rounds: int
+    seconds: int
+    proxy_core: int
+    profiles: Path | None
+    """Where `perf record` writes, if it is to run."""
+    rate: int | None
+    """The latency row's rate, in place of half the best peer's."""
+
+
+def measure(name: str, row: Row, contenders: list[Contender], method: Method) -> Result:
+    result = Result(row, [contender.name for contender in contenders if contender.is_peer])
+    with Workspace() as workspace:
+        origin = [tools.kit(), "origin", str(row.variant_backends), str(row.load.body_bytes)]
+        ports = json.loads(workspace.start("origin", origin, talks=True).read_line())
+        instances = []
+        for contender, job in _entrants(row, contenders, ports):
+            with _reporting(result, contender.name):
+                if row.metric is Metric.MEMORY:
+                    sample = memory.measure(contender, job, row.load.connections, method.proxy_core)
+                    result.add(contender.name, 1, sample)
+                else:
+                    instances.append(contender.start(job, workspace, method.proxy_core))
+        if instances:
+            with _reporting(result, name):
+                _compete(name, instances, result, method, workspace)
+    return result
+
+
+def _entrants(row: Row, contenders: list[Contender], ports: list[int]) -> Iterator[tuple[Contender, Job]]:
+    job = replace(row.job, backends=ports[:1])
+    for contender in contenders:
+        if not contender.supports(job):
+            continue
+        if isinstance(contender, Relay):
+            if row.baseline is Baseline.FLOOR or row.variant or row.metric is Metric.P99:
+                yield contender, job
+        elif not row.variant:
+            yield contender, job
+        elif isinstance(contender, Shardgate):
+            if contender.name == "shardgate":
+                yield Shardgate(Baseline.PLAIN, contender.program), job
+            yield contender, replace(row.variant, backends=ports)
+
+
+def _compete(name: str, instances: list[Instance], result: Result, method: Method, workspace: Workspace) -> None:
+    generate = partial(generators.flat_out, load=result.row.load, seconds=method.seconds)
+    if result.row.metric is Metric.P99:
+        rate = method.rate or _top_peer_rate(instances) // 2
+        result.notes.append(f"{rate:,} requests/s from oha")
+        generate = partial(generators.fixed_rate, load=result.row.load, seconds=method.seconds, rate=rate)
+
+    for instance in instances:
+        with _reporting(result, f"{instance.contender.name}, warming up"):
+            generate(instance)
+    ours = next((instance for instance in instances if instance.contender.name == "shardgate"), None)
+    profiler = None
+    if ours and method.profiles:
+        profile = method.profiles.absolute() / f"{name}.perf"
+        profiler = workspace.start(
+            "perf", [tools.require("perf"), "record", "-g", "-p", ours.process.pid, "-o", profile]
+        )
+        result.notes.append(f"profiling adds to shardgate's cost; see `perf report -i {profile}`")
+
+    for number in range(1, method.rounds + 1):
+        # Going there and back evens out a steady drift.
+        for instance in instances if number % 2 else reversed(instances):
+            with _reporting(result, f"{instance.contender.name}, round {number}"):
+                result.add(instance.contender.name, number, _round(instance, generate))
+
+    if profiler:
+        if profiler.has_exited():
+            raise profiler.failure("ended early")
+        profiler.interrupt()
+    if ours and isinstance(ours.contender, Shardgate) and not ours.job.tcp:
+        result.notes.append("shardgate histogram:\n" + ours.contender.ask("histogram", ours).rstrip())
+
+
+def _round(instance: Instance, generate: Callable[[Instance], Served]) -> Sample:
+    before = instance.process.cpu_seconds()
+    served = generate(instance)
+    time.sleep(CLOSING_SECONDS)
+    cpu = instance.process.cpu_seconds() - before
+    return {
+        "requests/s": served.requests / served.seconds,
+        Metric.CPU: cpu / served.requests * 1e6,
+        **dict(zip(("p50 µs", Metric.P99, "p99.9 µs"), served.latency_us, strict=True)),
+    }
+
+
+def _top_peer_rate(instances: list[Instance]) -> int:
+    peers = [instance for instance in instances if instance.contender.is_peer]
+    if not peers:
+        raise BenchError("the rate comes from the best peer: add one to --contenders, or give --rate")
+    rounds = [[generators.flat_out(peer, Load(), 1) for peer in peers] for _ in range(TOP_RATE_ROUNDS)]
+    return int(median(max(served.requests / served.seconds for served in turn) for turn in rounds))
+
+
+@contextlib.contextmanager
+def _reporting(result: Result, what: str) -> Iterator[None]:
+    try:
+        yield
+    except BenchError as error:
+        result.problems.append(f"{what}: {error}")
+        output.warn(f"INVALID: {result.problems[-1]}")
