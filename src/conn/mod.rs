@@ -1,1 +1,14 @@
-//! Connections: TLS, and the HTTP/1.1 and HTTP/2 drivers.
+//! Connections: one stream type with or without TLS, and the HTTP/1.1 and HTTP/2 drivers on it.
+
+mod dial;
+mod fault;
+pub mod h1;
+pub mod proxy_header;
+mod side;
+mod stream;
+pub mod tls;
+
+pub use dial::{Target, dial};
+pub use fault::Fault;
+pub use side::{Downstream, Piece, Side};
+pub use stream::{Parcel, Stream};

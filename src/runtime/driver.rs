@@ -1,7 +1,10 @@
 //! One turn of a shard: submit what the tasks have queued, sleep, and wake those with news.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use io_uring::opcode;
@@ -35,12 +38,35 @@ pub fn lag() -> Duration {
     if now() > measured + LAG_LIFETIME.max(lag * 4) { Duration::ZERO } else { lag }
 }
 
+/// Waits behind all other work, for a step that is heavy on the CPU. One waiter goes per turn, so
+/// a burst of them delays the rest by one step at a time.
+pub async fn yield_to_others() {
+    let mut ticket = None;
+    poll_fn(|cx| {
+        with_driver(|Driver { heavy_steps, heavy_steps_done, .. }| {
+            let ticket = *ticket.get_or_insert_with(|| {
+                heavy_steps.push_back(cx.waker().clone());
+                *heavy_steps_done + heavy_steps.len()
+            });
+            if *heavy_steps_done >= ticket { Poll::Ready(()) } else { Poll::Pending }
+        })
+    })
+    .await;
+}
+
+/// How many sockets this shard has open.
+pub fn open_sockets() -> usize {
+    with_driver(|driver| driver.sockets.len())
+}
+
 pub(super) struct Driver {
     pub(super) ring: Ring,
     pub(super) sockets: SocketTable,
     pub(super) operations: Operations,
     pub(super) timers: Timers,
     alarms: Alarms,
+    heavy_steps: VecDeque<Waker>,
+    heavy_steps_done: usize,
     completions: Vec<Completion>,
 }
 
@@ -56,6 +82,8 @@ impl Driver {
             operations: Operations::default(),
             timers: Timers::default(),
             alarms: Alarms::default(),
+            heavy_steps: VecDeque::new(),
+            heavy_steps_done: 0,
             completions: Vec::new(),
         };
         DRIVER.set(Some(Box::leak(Box::new(RefCell::new(driver)))));
@@ -66,7 +94,7 @@ impl Driver {
     pub(super) fn turn(&mut self, sleep: bool) {
         self.sockets.start_sends(&mut self.ring);
         self.alarms.cover(self.timers.earliest(), &mut self.ring);
-        self.ring.enter(sleep);
+        self.ring.enter(sleep && self.heavy_steps.is_empty());
         let now = read_clock();
         NOW.set(now);
         self.ring.reap(&mut self.completions);
@@ -80,6 +108,10 @@ impl Driver {
             }
         }
         self.timers.fire(now);
+        if let Some(waiter) = self.heavy_steps.pop_front() {
+            self.heavy_steps_done += 1;
+            waiter.wake();
+        }
     }
 }
 

@@ -23,7 +23,7 @@ mod timer;
 mod tests;
 
 pub use buffer::{Buffer, buffer_memory_is_short, buffered_bytes};
-pub use driver::{lag, now, read_clock};
+pub use driver::{lag, now, open_sockets, read_clock, yield_to_others};
 pub use executor::{Executor, Settings, StartError, run};
 pub use listener::Listener;
 pub use mailbox::{Mailbox, Receiver, SendError, Sender, mailbox};

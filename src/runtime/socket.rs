@@ -115,6 +115,11 @@ impl Socket {
         self.with_slot(|slot| slot.poll_queued_below(limit, cx))
     }
 
+    /// Keeps reads in the smallest buffers, or lets them grow again.
+    pub fn set_frugal(&mut self, is_frugal: bool) {
+        self.with_slot(|slot| slot.is_frugal = is_frugal);
+    }
+
     /// Promises a close or a shutdown as soon as the queue is empty, so that the FIN can share a
     /// packet with the last bytes.
     pub fn expect_close(&mut self) {

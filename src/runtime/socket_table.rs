@@ -32,6 +32,10 @@ impl SocketTable {
         Self { slots: Slab::new(), unsent: Vec::new(), spare_queues: Vec::new(), provided }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
     pub(super) fn add(&mut self, fd: OwnedFd, bytes_are_likely: bool) -> u32 {
         self.slots.insert(Slot {
             fd,
@@ -42,6 +46,7 @@ impl SocketTable {
             end_of_input: None,
             send_error: None,
             outgoing: None,
+            is_frugal: false,
             is_closing: false,
             is_dropped: false,
             wake_below: 0,
@@ -230,6 +235,7 @@ pub(super) struct Slot {
     send_error: Option<u16>,
     /// Present only while there is something to send, and then in flight or listed in `unsent`.
     outgoing: Option<Box<Outgoing>>,
+    pub(super) is_frugal: bool,
     pub(super) is_closing: bool,
     is_dropped: bool,
     /// The writer waits for the queue to be shorter than this.
@@ -315,7 +321,8 @@ impl Slot {
     }
 
     fn wanted_capacity(&self) -> usize {
-        Buffer::SIZES[if buffer_memory_is_short() { 0 } else { usize::from(self.size_class) }]
+        let stays_small = self.is_frugal || buffer_memory_is_short();
+        Buffer::SIZES[if stays_small { 0 } else { usize::from(self.size_class) }]
     }
 
     #[inline]

@@ -37,6 +37,15 @@ impl BodyDecoder {
         matches!(self.state, State::Done)
     }
 
+    /// The bytes still to come, if that is known.
+    pub fn remaining(&self) -> Option<u64> {
+        match self.state {
+            State::Done => Some(0),
+            State::Counted(left) => Some(left),
+            _ => None,
+        }
+    }
+
     /// Takes a clean close, and says whether the body is whole.
     pub fn close(&mut self) -> bool {
         if matches!(self.state, State::UntilClose) {

@@ -1,0 +1,89 @@
+//! What can go wrong with a peer, in terms that replies, logs and policies share.
+
+use std::io;
+
+use rustix::io::Errno;
+
+use crate::http::h1::Malformed;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.as_str())]
+pub enum Fault {
+    Refused,
+    Unreachable,
+    ConnectTimeout,
+    HandshakeTimeout,
+    /// We lacked a descriptor, a port or memory, which is no fault of the peer.
+    Shortage,
+    /// The cluster is at its cap on connections, and none came free in time.
+    PoolFull,
+    Certificate,
+    TlsAlert,
+    Tls,
+    /// It closed in the middle of a message.
+    Closed,
+    Reset,
+    /// A reused connection ended before any byte of the response.
+    Stale,
+    /// The backend said that it did not process the request.
+    Unprocessed,
+    Malformed(Malformed),
+    /// Any other breach of the protocol.
+    Protocol,
+}
+
+impl Fault {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Refused => "the connection was refused",
+            Self::Unreachable => "the address is unreachable",
+            Self::ConnectTimeout => "no connection within connect_timeout",
+            Self::HandshakeTimeout => "no TLS handshake within handshake_timeout",
+            Self::Shortage => "the proxy is out of descriptors, ports or memory",
+            Self::PoolFull => "the cluster is at max_connections",
+            Self::Certificate => "the TLS certificate was not accepted",
+            Self::TlsAlert => "the peer ended TLS with an alert",
+            Self::Tls => "TLS failed",
+            Self::Closed => "the connection was closed early",
+            Self::Reset => "the connection was reset",
+            Self::Stale => "a reused connection was closed before the response",
+            Self::Unprocessed => "the request was refused unprocessed",
+            Self::Malformed(malformed) => malformed.as_str(),
+            Self::Protocol => "the peer broke the protocol",
+        }
+    }
+
+    pub(super) fn of_connect(error: &io::Error) -> Self {
+        match Errno::from_io_error(error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS) => Self::Shortage,
+            Some(Errno::ADDRNOTAVAIL | Errno::ADDRINUSE) => Self::Shortage,
+            Some(Errno::CONNREFUSED | Errno::CONNRESET | Errno::NOENT | Errno::AGAIN) => {
+                Self::Refused
+            }
+            Some(Errno::TIMEDOUT) => Self::ConnectTimeout,
+            _ => Self::Unreachable,
+        }
+    }
+}
+
+impl From<Malformed> for Fault {
+    fn from(malformed: Malformed) -> Self {
+        Self::Malformed(malformed)
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(_: io::Error) -> Self {
+        Self::Reset
+    }
+}
+
+impl From<rustls::Error> for Fault {
+    fn from(error: rustls::Error) -> Self {
+        match error {
+            rustls::Error::InvalidCertificate(_) => Self::Certificate,
+            rustls::Error::AlertReceived(_) => Self::TlsAlert,
+            _ => Self::Tls,
+        }
+    }
+}
