@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     Affinity, BackendAddress, Balance, CircuitBreaker, ConcurrencyLimit, Delay, Discovery,
-    HealthCheck, Hedge, InputFile, OneOrMany, Outlier, RequestKey, Retry, Route, Size, Status,
-    Textual, Timeout, Toggle, textual,
+    HashRing, HealthCheck, Hedge, InputFile, OneOrMany, Outlier, RequestKey, Retry, Route, Size,
+    Status, Textual, Timeout, Toggle, textual,
 };
 
 /// Backends that can stand in for each other, and how to treat them.
@@ -30,6 +30,8 @@ pub struct Cluster {
     pub balance: Balance,
     /// With `balance = "hash"`: what is hashed. Of several, the first that is present.
     pub hash_key: OneOrMany<RequestKey>,
+    /// With `balance = "hash"`: the ring's settings.
+    pub hash_ring: HashRing,
     /// Keeps a client on one backend with a cookie. Off by default.
     pub affinity: Toggle<Affinity>,
     /// How long a new or recovered backend takes to reach its full share.
@@ -104,6 +106,7 @@ impl Default for Cluster {
             proxy_protocol: None,
             balance: Balance::default(),
             hash_key: OneOrMany::default(),
+            hash_ring: HashRing::default(),
             affinity: Toggle::OFF,
             slow_start: Delay::from_secs(30),
             deregistration_delay: Delay::from_secs(30),

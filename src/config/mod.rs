@@ -95,6 +95,14 @@ impl Config {
             .help("name it in the local file first, and reload"))
     }
 
+    /// Whether a TCP listener sends connections to this cluster.
+    pub fn carries_tcp(&self, cluster: &str) -> bool {
+        self.listeners.iter().any(|listener| {
+            listener.cluster.as_deref() == Some(cluster)
+                || listener.sni.iter().any(|rule| rule.cluster == cluster)
+        })
+    }
+
     /// The JSON Schema of the file, for editors.
     pub fn schema() -> schemars::Schema {
         schemars::generate::SchemaSettings::draft07()

@@ -50,7 +50,7 @@ fn check_backends(cluster: &Cluster, at: &KeyPath) -> Result<(), Problem> {
     Ok(())
 }
 
-fn check_tls(tls: &ClusterTls, at: &KeyPath) -> Result<(), Problem> {
+pub(super) fn check_tls(tls: &ClusterTls, at: &KeyPath) -> Result<(), Problem> {
     forbid(at, &[("cert", tls.cert.is_some() && tls.key.is_none())], "needs its `key`")?;
     forbid(at, &[("key", tls.key.is_some() && tls.cert.is_none())], "needs its `cert`")?;
     forbid(at, &[("ca", tls.ca.is_some() && !tls.verify)], "does nothing with `verify = false`")

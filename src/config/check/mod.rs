@@ -1,5 +1,6 @@
 //! Checks that span several keys.
 
+mod balance;
 mod cluster;
 mod listener;
 mod route;
@@ -13,6 +14,7 @@ impl Config {
         self.check_process()?;
         listener::check_all(self)?;
         route::check_all(self)?;
+        balance::check_all(self)?;
         self.clusters.iter().try_for_each(|(name, cluster)| cluster::check(name, cluster))
     }
 
