@@ -195,7 +195,7 @@ fn host_and_port(text: &str) -> Result<(&str, u16), String> {
     Ok((host, port))
 }
 
-fn is_host_name(name: &str) -> bool {
+pub(super) fn is_host_name(name: &str) -> bool {
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
             && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))

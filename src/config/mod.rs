@@ -64,6 +64,7 @@ pub struct Config {
     pub runtime: Runtime,
     pub shutdown: Shutdown,
     pub limits: Limits,
+    pub dns: Dns,
     /// One line per request. Off by default; `true` writes JSON to standard output.
     pub access_log: Toggle<AccessLog>,
     /// Where clients connect.

@@ -1,1 +1,3 @@
 //! Sources of backend addresses.
+
+pub mod kubernetes;

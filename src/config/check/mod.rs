@@ -34,6 +34,8 @@ impl Config {
             let key = KeyPath::new("limits").key("head_size");
             return Err(Problem::new(key, "`head_size` must be from 1 KiB to 1 MiB"));
         }
+        let refresh = [("min_refresh", self.dns.min_refresh > self.dns.max_refresh)];
+        forbid(&KeyPath::new("dns"), &refresh, "cannot be above `max_refresh`")?;
         Ok(())
     }
 

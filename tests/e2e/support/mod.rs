@@ -22,6 +22,7 @@
 mod backend;
 mod certificate;
 mod connection;
+mod kubernetes;
 mod message;
 mod metrics;
 mod port;
@@ -35,6 +36,7 @@ use std::time::{Duration, Instant};
 pub use backend::{Backend, Listener, Reply};
 pub use certificate::{Authority, Identity};
 pub use connection::Connection;
+pub use kubernetes::Kubernetes;
 pub use message::Message;
 pub use metrics::{Metrics, Sample};
 pub use port::{BlackHole, Port};

@@ -1,0 +1,12 @@
+//! The Kubernetes API.
+
+use anyhow::{Context, Result, anyhow};
+use kube::Client;
+
+/// Uses `$KUBECONFIG` or `~/.kube/config`, or else the pod's service account.
+pub async fn client() -> Result<Client> {
+    let config = kube::Config::infer().await.map_err(|error| {
+        anyhow!("no Kubernetes credentials; run in a pod or set KUBECONFIG ({error})")
+    })?;
+    Client::try_from(config).context("cannot use the Kubernetes credentials")
+}
