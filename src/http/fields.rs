@@ -21,6 +21,8 @@ pub struct Field<'a> {
     pub known: Name,
     pub name: &'a [u8],
     pub value: &'a [u8],
+    /// Its sender asked that no hop put it in a compression table.
+    pub sensitive: bool,
 }
 
 impl Fields {
@@ -101,6 +103,12 @@ impl Fields {
         written
     }
 
+    pub fn mark_last_sensitive(&mut self) {
+        if let Some(line) = self.lines.last_mut() {
+            line.sensitive = true;
+        }
+    }
+
     /// Adds a field `to` with the first value of `from`, if there is one.
     #[inline]
     pub fn copy(&mut self, from: Name, to: Name) {
@@ -147,6 +155,14 @@ impl Fields {
             self.lines.retain(|line| line.known.bit() & unwanted == 0);
             self.present &= !unwanted;
         }
+    }
+
+    /// Removes the fields that only a head may carry.
+    #[inline]
+    pub fn keep_only_trailers(&mut self) {
+        self.remove_all(Name::HOP_BY_HOP);
+        self.remove_all(Name::FORWARDING);
+        self.remove_all(&[Name::ContentLength, Name::Host, Name::Upgrade]);
     }
 
     /// Removes every field with this name, in any letter case.
@@ -199,7 +215,13 @@ impl Fields {
     #[inline]
     fn index(&mut self, known: Name, line: Range<usize>, name_len: usize) {
         let (start, end) = (line.start as u32, line.end as u32);
-        self.lines.push(Line { start, colon: start + name_len as u32, end, known });
+        self.lines.push(Line {
+            start,
+            colon: start + name_len as u32,
+            end,
+            known,
+            sensitive: false,
+        });
         self.present |= known.bit();
     }
 }
@@ -211,6 +233,7 @@ struct Line {
     colon: u32,
     end: u32,
     known: Name,
+    sensitive: bool,
 }
 
 impl Line {
@@ -222,7 +245,7 @@ impl Line {
     #[inline]
     fn field<'a>(&self, bytes: &'a [u8]) -> Field<'a> {
         let name = &bytes[self.start as usize..self.colon as usize];
-        Field { known: self.known, name, value: &bytes[self.value()] }
+        Field { known: self.known, name, value: &bytes[self.value()], sensitive: self.sensitive }
     }
 }
 

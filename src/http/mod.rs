@@ -6,7 +6,9 @@
 
 mod criticality;
 mod fields;
+pub mod grpc;
 pub mod h1;
+pub mod h2;
 mod message;
 mod name;
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Malformed;
-use crate::http::{BodySize, Fields, HeadLimits, Name};
+use crate::http::{BodySize, Fields, HeadLimits};
 
 #[derive(Debug, Default)]
 pub struct BodyDecoder {
@@ -85,9 +85,7 @@ impl BodyDecoder {
         };
         let mut fields = Box::<Fields>::default();
         fields.load(&section, headers);
-        fields.remove_all(Name::HOP_BY_HOP);
-        fields.remove_all(Name::FORWARDING);
-        fields.remove_all(&[Name::ContentLength, Name::Host, Name::Upgrade]);
+        fields.keep_only_trailers();
         Ok(Some(fields))
     }
 
