@@ -12,6 +12,8 @@ mod message;
 mod ring;
 mod roster;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 pub use backend::{Address, Backend, Endpoint, Standing};
 pub use cookie::Cookie;

@@ -140,19 +140,19 @@ impl Picker<'_> {
     fn score(&self, slot: &Slot) -> Score {
         let penalty = slot.penalty(self.pace, self.informed, self.now);
         let load = slot.load(self.want.long_lived, self.informed);
-        Score { penalty, total: (1.0 + load * self.roster.mean_weight / slot.weight) * penalty }
+        let relative_load = load * self.roster.mean_weight / self.strength(slot);
+        Score { penalty, total: (1.0 + relative_load) * penalty }
     }
 
     /// A light or cold backend is idle more often, and would win more than its share if it
     /// always took part.
     #[inline]
     fn takes_part(&self, rival: &Slot, first: &Slot, rng: &mut impl Rng) -> bool {
-        let strength = |slot: &Slot| slot.weight * self.warmth(slot);
-        chance(strength(rival) / strength(first), rng)
+        chance(self.strength(rival) / self.strength(first), rng)
     }
 
     fn least_loaded(&self, first: usize, rng: &mut impl Rng) -> usize {
-        let load = |slot: &Slot| slot.load(true, self.informed) / (slot.weight * self.warmth(slot));
+        let load = |slot: &Slot| slot.load(true, self.informed) / self.strength(slot);
         let (mut best, mut least) = (first, load(&self.slots[first]));
         for at in self.rivals(first, MAX_COMPARED, rng) {
             if least == 0.0 {
@@ -222,6 +222,11 @@ impl Picker<'_> {
     #[inline]
     fn is_open(&self, slot: &Slot) -> bool {
         self.permits.has_room(slot) && !self.tried.contains(&slot.id)
+    }
+
+    #[inline]
+    fn strength(&self, slot: &Slot) -> f32 {
+        slot.weight * self.warmth(slot)
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rand::{Rng, RngExt};
 
 use super::Merged;
+use super::member::Member;
 use crate::balance::{Backend, Lane, Setup};
 use crate::config::{HealthCheck, OnUnhealthy};
 use crate::event::Severity;
@@ -72,7 +73,10 @@ impl Merged {
     ) {
         let Some(check) = self.check_for(ticket) else { return };
         let Ticket { id, lane, .. } = ticket;
-        let none_passing = self.lanes[lane].passing == 0;
+        let is_passing = |member: &Member| member.is_wanted() && member.checks[lane].is_passing();
+        let is_returning =
+            result.is_ok() && self.members[id].checks[lane].phase() == Phase::Failing;
+        let none_passing = is_returning && !self.members.iter().any(is_passing);
         let state = &mut self.members[id].checks[lane];
         let before = state.clone();
         state.record(result, &check, none_passing, now);
@@ -149,7 +153,7 @@ impl Merged {
             Some(Fault::Refused) => (Severity::Warning, "backend_not_ready", state.reason(check)),
             Some(_) => (Severity::Warning, "backend_down", state.reason(check)),
         };
-        self.lanes[lane].passing += usize::from(is_passing && member.is_wanted());
+
         if lane == 0 {
             member.is_doomed = !is_passing && check.on_unhealthy == OnUnhealthy::Close;
         }

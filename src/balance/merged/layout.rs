@@ -18,7 +18,6 @@ use crate::time::Time;
 
 #[derive(Debug, Default)]
 pub(super) struct LaneState {
-    pub passing: usize,
     pub is_in_panic: bool,
     pub ring: RingState,
 }
@@ -59,7 +58,6 @@ impl Merged {
         let panic::Assessment { passing, counted, rescued, valid_until } =
             panic::assess(&mut states, threshold, self.setup.carries_tcp, now);
 
-        self.lanes[lane].passing = passing;
         if std::mem::replace(&mut self.lanes[lane].is_in_panic, rescued > 0) != (rescued > 0) {
             let scope = scope(&self.setup.lanes, lane);
             let tally = format!("{passing} of {counted} backends pass their health check{scope}");

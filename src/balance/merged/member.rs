@@ -91,7 +91,11 @@ impl Member {
 
     /// Whether commands mean this member by `name`.
     pub fn answers_to(&self, name: &str) -> bool {
-        *self.backend.name == *name || self.backend.address.to_string() == name
+        let Backend { name: own, address, .. } = &*self.backend;
+        let address = address.to_string();
+        // Where several addresses share a name, each is called `name@address`.
+        let shared = own.strip_suffix(&address).and_then(|rest| rest.strip_suffix('@'));
+        **own == *name || address == name || shared == Some(name)
     }
 
     pub fn entry(&self) -> Entry {
