@@ -1,7 +1,7 @@
 //! Settings of the process as a whole.
 
 use std::net::Ipv4Addr;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::str::FromStr;
 
 use schemars::JsonSchema;
@@ -104,7 +104,7 @@ impl Default for Shutdown {
     }
 }
 
-/// Bounds on every HTTP message.
+/// Bounds that hold for every listener and route.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Limits {
@@ -114,6 +114,8 @@ pub struct Limits {
     pub head_fields: NonZeroUsize,
     /// How much of a request body is kept for a retry. Larger ones stream and are not retried.
     pub retry_body: Size,
+    /// The most keys that all rate limits together remember. The fullest buckets go first.
+    pub rate_limit_keys: NonZeroU32,
 }
 
 impl Default for Limits {
@@ -122,6 +124,7 @@ impl Default for Limits {
             head_size: Size::kib(64),
             head_fields: const { NonZeroUsize::new(256).unwrap() },
             retry_body: Size::kib(64),
+            rate_limit_keys: const { NonZeroU32::new(262_144).unwrap() },
         }
     }
 }

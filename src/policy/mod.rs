@@ -1,1 +1,3 @@
 //! Rules for overload and failure.
+
+pub mod rate_limit;

@@ -36,6 +36,13 @@ impl Config {
         }
         let refresh = [("min_refresh", self.dns.min_refresh > self.dns.max_refresh)];
         forbid(&KeyPath::new("dns"), &refresh, "cannot be above `max_refresh`")?;
+        if self.limits.rate_limit_keys.get() > MOST_RATE_LIMIT_KEYS {
+            let key = KeyPath::new("limits").key("rate_limit_keys");
+            return Err(Problem::new(
+                key,
+                format!("there can be at most {MOST_RATE_LIMIT_KEYS} keys"),
+            ));
+        }
         Ok(())
     }
 
@@ -78,3 +85,4 @@ fn forbid(table: &KeyPath, keys: &[(&str, bool)], reason: &str) -> Result<(), Pr
 }
 
 const MOST_SHARDS: usize = 1024;
+const MOST_RATE_LIMIT_KEYS: u32 = 100_000_000;
