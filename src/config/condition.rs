@@ -19,6 +19,7 @@ pub struct Conditions {
     pub path_prefix: OneOrMany<RoutePath>,
     pub path_regex: OneOrMany<Pattern>,
     pub method: OneOrMany<MethodName>,
+    #[serde(deserialize_with = "super::unique_keys")]
     pub header: BTreeMap<FieldName, OneOrMany<ValueTest>>,
     pub cookie: BTreeMap<String, OneOrMany<ValueTest>>,
     pub query: BTreeMap<String, OneOrMany<ValueTest>>,

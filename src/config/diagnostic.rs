@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use toml::de::{DeTable, DeValue};
 
 use super::problem::{Focus, Segment};
-use super::{Format, KeyPath, Problem, Source};
+use super::{Format, KeyPath, Problem, Source, outline};
 
 pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Problem {
     let key = path.iter().fold(KeyPath::default(), |key, segment| match segment {
@@ -21,7 +21,15 @@ pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Pro
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
         Some(name) if message.starts_with("unknown field") => {
-            Problem { focus: Focus::Key, ..Problem::unknown(key, "key", name, quoted) }
+            let home = outline::home_of(name, &key);
+            let problem = Problem::unknown(key, "key", name, quoted);
+            let is_slip =
+                problem.help.as_ref().is_some_and(|help| help.starts_with("did you mean"));
+            let help = match (home, problem.help.clone()) {
+                (Some(home), Some(guess)) if is_slip => Some(format!("{guess} {home}")),
+                (home, choices) => home.or(choices),
+            };
+            Problem { focus: Focus::Key, help, ..problem }
         }
         Some(name) if message.starts_with("unknown variant") => {
             Problem::unknown(key, "value", name, quoted)
@@ -29,7 +37,11 @@ pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Pro
         Some(name) if message.starts_with("missing field") => {
             Problem::new(key, format!("missing key `{name}`"))
         }
-        _ => Problem::new(key, in_plain_words(message)),
+        // A choice among words was given as a number or a table; serde does not list the words.
+        _ => match outline::choices_at(&key) {
+            choices if choices.is_empty() => Problem::new(key, in_plain_words(message)),
+            choices => Problem::new(key, format!("expected one of `{}`", choices.join("`, `"))),
+        },
     }
 }
 

@@ -25,8 +25,10 @@ pub struct Rewrite {
 #[serde(default, deny_unknown_fields, expecting = "a table of `set`, `add` and `remove`")]
 pub struct FieldEdits {
     /// Replaces every field of that name.
+    #[serde(deserialize_with = "super::unique_keys")]
     pub set: BTreeMap<FieldName, Template>,
     /// Adds a line, or one per value of a list, after any that are there.
+    #[serde(deserialize_with = "super::unique_keys")]
     pub add: BTreeMap<FieldName, OneOrMany<Template>>,
     /// Drops every field of these names.
     pub remove: OneOrMany<FieldName>,

@@ -13,6 +13,7 @@ mod edit;
 mod health;
 mod key;
 mod listener;
+mod outline;
 mod policy;
 mod problem;
 mod process;
@@ -22,6 +23,8 @@ mod route;
 mod route_name;
 mod shape;
 mod source;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -72,9 +75,11 @@ pub struct Config {
     /// What happens to an HTTP request. The first route that matches wins.
     pub routes: Vec<Route>,
     /// Sets of backends, by name.
+    #[serde(deserialize_with = "unique_keys")]
     #[schemars(with = "BTreeMap<String, Cluster>")]
     pub clusters: IndexMap<String, Cluster>,
     /// Redis or Valkey servers that make rate limits hold across a fleet, by name.
+    #[serde(deserialize_with = "unique_keys")]
     pub stores: BTreeMap<String, Store>,
     /// Every file, variable and command that the configuration names. The loader fills it.
     #[serde(skip)]

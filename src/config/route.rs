@@ -33,6 +33,7 @@ pub struct Route {
     pub path_regex: OneOrMany<Pattern>,
     pub method: OneOrMany<MethodName>,
     /// Header fields, by name.
+    #[serde(deserialize_with = "super::unique_keys")]
     pub header: BTreeMap<FieldName, OneOrMany<ValueTest>>,
     /// Cookies, by name.
     pub cookie: BTreeMap<String, OneOrMany<ValueTest>>,

@@ -3,10 +3,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::str::FromStr;
 
+use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IntoDeserializer, MapAccess, SeqAccess, Visitor};
@@ -160,6 +162,41 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrManyVisitor<T> {
             return Err(de::Error::custom("this list is empty; give it a value or remove the key"));
         }
         Ok(many)
+    }
+}
+
+/// Reads a table, and refuses a repeated key: JSON allows them, and header names ignore case.
+pub(super) fn unique_keys<'de, D, K, V, M>(deserializer: D) -> Result<M, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de> + fmt::Display + Eq + Hash,
+    V: Deserialize<'de>,
+    M: FromIterator<(K, V)>,
+{
+    Ok(deserializer.deserialize_map(UniqueKeys(IndexMap::new()))?.into_iter().collect())
+}
+
+struct UniqueKeys<K, V>(IndexMap<K, V>);
+
+impl<'de, K, V> Visitor<'de> for UniqueKeys<K, V>
+where
+    K: Deserialize<'de> + fmt::Display + Eq + Hash,
+    V: Deserialize<'de>,
+{
+    type Value = IndexMap<K, V>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of names")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
+        while let Some(key) = map.next_key::<K>()? {
+            if self.0.contains_key(&key) {
+                return Err(de::Error::custom(format!("`{key}` is given twice")));
+            }
+            self.0.insert(key, map.next_value()?);
+        }
+        Ok(self.0)
     }
 }
 
