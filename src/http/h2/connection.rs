@@ -31,6 +31,7 @@ pub struct Connection<B> {
     pub(super) flood: FloodBudget,
 
     pub(super) reader: Reader,
+    pub(super) partial_frame: B,
     pub(super) partial_block: Option<PartialBlock>,
     /// DATA received since the connection's window was last refilled.
     pub(super) unrefilled: u32,
@@ -88,6 +89,7 @@ impl<B: Bytes> Connection<B> {
             unaccepted: VecDeque::new(),
             flood: FloodBudget::new(now),
             reader: Reader::new(limits.head),
+            partial_frame: B::default(),
             partial_block: None,
             unrefilled: 0,
             reserve: Reserve::default(),

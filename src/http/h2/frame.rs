@@ -112,6 +112,14 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The size of the frame that `start` begins, as far as it tells.
+pub fn size(start: &[u8]) -> usize {
+    match start.first_chunk::<HEADER>() {
+        Some(&[l0, l1, l2, ..]) => HEADER + u32::from_be_bytes([0, l0, l1, l2]) as usize,
+        None => HEADER,
+    }
+}
+
 /// Tells another protocol from ours as soon as its first bytes allow.
 pub fn may_begin_with_settings(input: &[u8]) -> bool {
     !matches!(input, [_, _, _, kind, flags, ..] if *kind != SETTINGS || flags & ACK != 0)

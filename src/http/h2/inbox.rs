@@ -70,6 +70,22 @@ impl<B: Bytes> Connection<B> {
         }
     }
 
+    /// Whether the peer's message has come in full.
+    #[inline]
+    pub fn has_ended(&self, key: Key) -> bool {
+        self.streams[key].inbound == Phase::Ended
+    }
+
+    /// The data that has come and has not been taken.
+    pub fn buffered(&self, key: Key) -> usize {
+        self.streams[key].data.len()
+    }
+
+    /// Has the stream's window return to its first size, and stay there.
+    pub fn set_frugal(&mut self, key: Key, is_frugal: bool) {
+        self.streams[key].receive_window.is_frugal = is_frugal;
+    }
+
     /// Empty unless the body has ended with some.
     #[inline]
     pub fn trailers(&mut self, key: Key) -> &mut Fields {

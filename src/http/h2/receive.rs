@@ -15,21 +15,36 @@ use crate::time::Time;
 type Outcome = Result<(), Violation>;
 
 impl<B: Bytes> Connection<B> {
-    /// Acts on the whole frames at the start of `input`, and says how many bytes they took. A
-    /// violation has ended the connection, and the output tells the peer why.
-    pub fn receive(&mut self, input: &[u8], now: Time) -> Result<usize, Violation> {
+    /// Acts on the peer's next bytes. A violation has ended the connection, and the output tells
+    /// the peer why.
+    pub fn receive(&mut self, input: &[u8], now: Time) -> Outcome {
         if self.closing == Closing::Ended {
-            return Ok(input.len());
+            return Ok(());
         }
-        match self.on_frames(input, now) {
-            Ok(rest) => Ok(input.len() - rest.len()),
-            Err(violation) => {
-                self.end(Some(violation));
-                Err(violation)
-            }
-        }
+        self.on_input(input, now).inspect_err(|&violation| self.end(Some(violation)))
     }
 
+    /// Copies only the frames that straddle two reads.
+    fn on_input(&mut self, mut input: &[u8], now: Time) -> Outcome {
+        while !self.partial_frame.is_empty() && !input.is_empty() {
+            let mut partial = std::mem::take(&mut self.partial_frame);
+            let size = match self.opening {
+                Opening::Preface => PREFACE.len(),
+                _ => frame::size(&partial),
+            };
+            let (missing, rest) = input.split_at(input.len().min(size - partial.len()));
+            partial.put(missing);
+            input = rest;
+            if !self.on_frames(&partial, now)?.is_empty() {
+                self.partial_frame = partial;
+            }
+        }
+        let rest = self.on_frames(input, now)?;
+        self.partial_frame.put(rest);
+        Ok(())
+    }
+
+    /// Gives what is left after the whole frames.
     fn on_frames<'a>(&mut self, mut input: &'a [u8], now: Time) -> Result<&'a [u8], Violation> {
         if self.opening == Opening::Preface {
             match input.strip_prefix(PREFACE) {

@@ -44,12 +44,13 @@ pub struct ReceiveWindow {
     /// The part of `size` that came from the reserve.
     borrowed: u32,
     refilled_at: Time,
+    pub is_frugal: bool,
 }
 
 impl ReceiveWindow {
     #[inline]
     pub fn new(size: u32, now: Time) -> Self {
-        Self { size, credit: size, borrowed: 0, refilled_at: now }
+        Self { size, credit: size, borrowed: 0, refilled_at: now, is_frugal: false }
     }
 
     #[inline]
@@ -71,7 +72,7 @@ impl ReceiveWindow {
         if self.credit > self.size / 2 {
             return None;
         }
-        if now - self.refilled_at < QUICK {
+        if now - self.refilled_at < QUICK && !self.is_frugal {
             let more = self.size.min(LARGEST_WINDOW.saturating_sub(self.size)).min(reserve.0);
             reserve.0 -= more;
             self.borrowed += more;

@@ -50,7 +50,7 @@ fn output(connection: &mut Connection) -> Vec<u8> {
 }
 
 fn feed(connection: &mut Connection, bytes: &[u8]) -> Result<(), Violation> {
-    connection.receive(bytes, NOW).map(|taken| assert_eq!(taken, bytes.len()))
+    connection.receive(bytes, NOW)
 }
 
 fn frames(mut bytes: &[u8]) -> Vec<Frame<'_>> {

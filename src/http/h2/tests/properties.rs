@@ -36,11 +36,7 @@ fn transcript(role: Role, frames: &[u8], step: usize) -> String {
     let mut keys: Vec<_> =
         (0..opened).map(|_| connection.open(&request(BodySize::Unknown), NOW)).collect();
 
-    let mut unread = Vec::new();
-    let result = input.chunks(step).try_for_each(|piece| {
-        unread.extend_from_slice(piece);
-        connection.receive(&unread, NOW).map(|taken| drop(unread.drain(..taken)))
-    });
+    let result = input.chunks(step).try_for_each(|piece| connection.receive(piece, NOW));
     let mut text = format!("{result:?}");
     keys.extend(std::iter::from_fn(|| connection.accept()));
     for key in keys {
