@@ -28,7 +28,7 @@ def bulkhead(stage: Stage) -> Iterator[Figure]:
     healthy, hanging = stage.backends(), stage.backends(Behaviour(latency=3600))
     proxy = stage.proxy(Job(healthy.ports, second_cluster=hanging.ports))
     bystander = stage.offer(proxy, stage.rate, 16)
-    stage.offer(proxy, stage.scaled(5000), 10, start=6, path="/second", patience=2.5)
+    stage.offer(proxy, stage.scaled(5000), 10, start=6, path="/second", patience=2, resets=True)
     before, during = bystander.finish().between(1, 6), bystander.finish().between(6, 16)
     yield Figure("the other cluster's failures", during.failures(), at_most=0)
     yield Figure("growth of its p99", 100 * (during.served().p99_ms() / before.p99_ms() - 1), "%", at_most=20)

@@ -70,6 +70,7 @@ class Stage:
         path: str = "/",
         patience: float = 5,
         keep_alive: bool = True,
+        resets: bool = False,
         seed: int | None = None,
     ) -> Traffic:
         """Streams with the same `seed` have the same arrivals and keys. By default each has its own."""
@@ -85,6 +86,7 @@ class Stage:
             "requests": requests,
             "patience": patience,
             "keep_alive": keep_alive,
+            "resets": resets,
         }
         process = self.workspace.start("load", [tools.kit(), "load", json.dumps(plan)], talks=True)
         self.streams.append(Traffic(process, requests))

@@ -40,13 +40,15 @@ class Haproxy(Contender):
 def _process(job: Job) -> Iterator[str]:
     yield f"global\nnbthread {job.workers}\nmaxconn {job.connections}"
     if job.large_bodies:
-        yield "tune.bufsize 524288"
+        yield "tune.pipesize 524288\nmaxpipes 256"
     yield f"defaults\nmode {'tcp' if job.tcp else 'http'}"
     yield "timeout connect 2s\ntimeout client 75s\ntimeout server 60s"
     if not job.tcp:
         yield "http-reuse always"
+    if job.large_bodies:
+        yield "option splice-response"
     if job.resilient:
-        yield "option idle-close-on-response"
+        yield "option idle-close-on-response\noption abortonclose"
 
 
 def _frontend(job: Job, site: Site) -> Iterator[str]:

@@ -28,7 +28,8 @@ TOP_RATE_ROUNDS = 3
 @dataclass(frozen=True)
 class Method:
     rounds: int
-    seconds: int
+    seconds: int | None
+    """The length of a round, in place of the row's own."""
     proxy_core: int
     profiles: Path | None
     """Where `perf record` writes, if it is to run."""
@@ -72,11 +73,12 @@ def _entrants(row: Row, contenders: list[Contender], ports: list[int]) -> Iterat
 
 
 def _compete(name: str, instances: list[Instance], result: Result, method: Method, workspace: Workspace) -> None:
-    generate = partial(generators.flat_out, load=result.row.load, seconds=method.seconds)
+    seconds = method.seconds or result.row.seconds
+    generate = partial(generators.flat_out, load=result.row.load, seconds=seconds)
     if result.row.metric is Metric.P99:
         rate = method.rate or _top_peer_rate(instances) // 2
         result.notes.append(f"{rate:,} requests/s from oha")
-        generate = partial(generators.fixed_rate, load=result.row.load, seconds=method.seconds, rate=rate)
+        generate = partial(generators.fixed_rate, load=result.row.load, seconds=seconds, rate=rate)
 
     for instance in instances:
         with _reporting(result, f"{instance.contender.name}, warming up"):

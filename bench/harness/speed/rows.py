@@ -32,6 +32,8 @@ class Row:
     variant: Job | None = None
     """If set, shardgate runs this, beside its plain self and no peer."""
     variant_backends: int = 1
+    seconds: int = 1
+    """The length of a round."""
 
 
 BROWSER_FIELDS = (
@@ -67,7 +69,8 @@ ROWS = {
     "new-connections": Row(
         "HTTP/1.1, a new connection per request", BEST_PEER, 0.85, load=Load(fields=["Connection: close"])
     ),
-    "tls": Row("TLS, HTTP/1.1, 256 connections", BEST_PEER, 0.80, Job(tls=True)),
+    # In a shorter round, 256 handshakes would be a large part of the cost.
+    "tls": Row("TLS, HTTP/1.1, 256 connections", BEST_PEER, 0.80, Job(tls=True), seconds=3),
     "http2": Row("HTTP/2 over TLS, 16 x 16 streams", BEST_PEER, 0.65, Job(tls=True, http2=True), STREAMS),
     "http2-both": Row("HTTP/2 on both sides", BEST_PEER, 0.50, Job(http2=True, backend_http2=True), STREAMS),
     "tcp": Row("TCP, 256 connections", FLOOR, 1.05, Job(tcp=True)),

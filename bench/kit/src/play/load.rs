@@ -29,6 +29,8 @@ pub struct Plan {
     /// How long a client waits before it hangs up.
     patience: f64,
     keep_alive: bool,
+    /// Hangs up with a reset, which frees the port at once. A flood would otherwise run short of ports.
+    resets: bool,
 }
 
 /// Prints the number of connections that the server closed, then one [`Record`] per request, in order.
@@ -100,10 +102,10 @@ impl Client<'_> {
     }
 
     async fn exchange(&self, key: usize) -> io::Result<Head> {
-        let Plan { seed, port, method, path, keep_alive, .. } = self.plan;
+        let Plan { seed, method, path, keep_alive, .. } = self.plan;
         let mut wire = match self.take_idle() {
             Some(wire) => wire,
-            None => Wire::new(Async::<TcpStream>::connect((Ipv4Addr::LOCALHOST, *port)).await?),
+            None => self.connect().await?,
         };
         let close = if *keep_alive { "" } else { "Connection: close\r\n" };
         let rest = if method == "POST" { "Content-Length: 2\r\n\r\n{}" } else { "\r\n" };
@@ -118,6 +120,14 @@ impl Client<'_> {
             self.idle.borrow_mut().push(wire);
         }
         Ok(head)
+    }
+
+    async fn connect(&self) -> io::Result<Wire> {
+        let socket = Async::<TcpStream>::connect((Ipv4Addr::LOCALHOST, self.plan.port)).await?;
+        if self.plan.resets {
+            rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+        }
+        Ok(Wire::new(socket))
     }
 
     /// Like any careful client, looks for a close before it reuses a connection.
