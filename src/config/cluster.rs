@@ -71,11 +71,13 @@ pub struct Cluster {
     /// The most connections to this cluster. Default: a share of the descriptor limit.
     pub max_connections: Option<NonZeroU32>,
     /// The most requests waiting for this cluster. Default: derived from the process's limits.
-    pub max_pending: Option<u32>,
+    pub max_pending: Option<NonZeroU32>,
     /// The most bytes buffered for this cluster. Default: derived from the process's limits.
     pub max_buffered: Option<Size>,
     /// The most requests in flight to each backend, over all shards. Default: no cap.
     pub max_in_flight: Option<NonZeroU32>,
+    /// How long a request may wait while every backend is at `max_in_flight`.
+    pub queue_timeout: Delay,
 }
 
 impl Cluster {
@@ -127,6 +129,7 @@ impl Default for Cluster {
             max_pending: None,
             max_buffered: None,
             max_in_flight: None,
+            queue_timeout: Delay::from_secs(5),
         }
     }
 }

@@ -138,6 +138,14 @@ impl Local {
         self.layout.as_deref().map_or(0, usable)
     }
 
+    /// Whether a pick for this route could give a backend that is not in `tried`.
+    pub fn has_untried(&self, route: RouteId, tried: &[BackendId], now: Time) -> bool {
+        let Some(layout) = self.layout.as_deref() else { return false };
+        let rosters = &layout.lanes[layout.lane_of(route)];
+        let roster = if now < self.view_expires { &rosters.roster } else { &rosters.lenient };
+        roster.members.iter().any(|&at| !tried.contains(&self.slots[at as usize].id))
+    }
+
     /// How many backends the cluster has, usable or not.
     pub fn members(&self) -> usize {
         self.layout.as_ref().map_or(0, |layout| layout.listed)
