@@ -7,6 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::autoscale::Autoscale;
 use super::{
     Affinity, BackendAddress, Balance, CircuitBreaker, ConcurrencyLimit, Delay, Discovery,
     HashRing, HealthCheck, Hedge, InputFile, OneOrMany, Outlier, RequestKey, Retry, Route, Size,
@@ -21,6 +22,8 @@ pub struct Cluster {
     pub backends: OneOrMany<Backend>,
     /// Instead of `backends`: where to find them.
     pub discovery: Option<Discovery>,
+    /// Sets the number of instances. Off by default.
+    pub autoscale: Option<Autoscale>,
     pub protocol: ClusterProtocol,
     /// TLS towards the backends. `true` verifies them against the system's roots.
     pub tls: Toggle<ClusterTls>,
@@ -103,6 +106,7 @@ impl Default for Cluster {
         Self {
             backends: OneOrMany::default(),
             discovery: None,
+            autoscale: None,
             protocol: ClusterProtocol::Http1,
             tls: Toggle::OFF,
             proxy_protocol: None,

@@ -3,6 +3,7 @@
 //! Doc comments on these types become the JSON Schema, so they speak to operators.
 
 mod address;
+pub mod autoscale;
 mod balance;
 mod check;
 mod cluster;
@@ -90,6 +91,15 @@ impl Config {
     /// Loads TOML whose paths are relative to the working directory.
     pub fn from_toml(text: &str) -> Result<Self, Problem> {
         Source::new("configuration", text, Format::Toml, ".").parse()
+    }
+
+    /// Whether any route or listener leads to `cluster`.
+    pub fn receives_traffic(&self, cluster: &str) -> bool {
+        let by_listener = self.listeners.iter().flat_map(|listener| {
+            listener.cluster.iter().chain(listener.sni.iter().map(|rule| &rule.cluster))
+        });
+        let by_route = self.routes.iter().flat_map(Route::clusters);
+        by_listener.map(String::as_str).chain(by_route).any(|name| name == cluster)
     }
 
     /// Refuses a pushed configuration that reaches for more of the machine than `local` does.

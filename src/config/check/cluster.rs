@@ -21,9 +21,15 @@ pub(super) fn check(name: &str, cluster: &Cluster) -> Result<(), Problem> {
 }
 
 fn check_source(cluster: &Cluster, at: &KeyPath) -> Result<(), Problem> {
-    let sources =
-        [("backends", !cluster.backends.is_empty()), ("discovery", cluster.discovery.is_some())];
+    let sources = [
+        ("autoscale.process", cluster.runs_processes()),
+        ("backends", !cluster.backends.is_empty()),
+        ("discovery", cluster.discovery.is_some()),
+    ];
     let Some(first) = sources.iter().position(|(_, is_set)| *is_set) else {
+        if cluster.autoscale.is_some() {
+            return Ok(());
+        }
         return Err(Problem::new(at.clone(), "this cluster has no backends")
             .help("give it `backends`, `discovery` or `autoscale.process`"));
     };

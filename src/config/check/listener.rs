@@ -5,7 +5,8 @@ use super::{check_name, forbid};
 use crate::config::{ClientAuth, Config, KeyPath, KeySource, Listener, ListenerProtocol, Problem};
 
 pub(super) fn check_all(config: &Config) -> Result<(), Problem> {
-    if config.listeners.is_empty() {
+    let scales_workers = config.clusters.values().any(|cluster| cluster.autoscale.is_some());
+    if config.listeners.is_empty() && !(scales_workers && config.routes.is_empty()) {
         return Err(Problem::new(KeyPath::default(), "the configuration has no listener")
             .help("add [[listeners]] with `address = \"0.0.0.0:8080\"`"));
     }

@@ -1,5 +1,6 @@
 //! Checks that span several keys.
 
+mod autoscale;
 mod balance;
 mod cluster;
 mod listener;
@@ -15,6 +16,7 @@ impl Config {
         listener::check_all(self)?;
         route::check_all(self)?;
         balance::check_all(self)?;
+        autoscale::check_all(self)?;
         self.clusters.iter().try_for_each(|(name, cluster)| cluster::check(name, cluster))
     }
 
