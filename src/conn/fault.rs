@@ -23,11 +23,14 @@ pub enum Fault {
     /// It closed in the middle of a message.
     Closed,
     Reset,
+    /// One HTTP/2 stream was reset, and its connection lives on.
+    StreamReset,
     /// A reused connection ended before any byte of the response.
     Stale,
     /// The backend said that it did not process the request.
     Unprocessed,
     Malformed(Malformed),
+    NotHttp2,
     /// Any other breach of the protocol.
     Protocol,
 }
@@ -38,7 +41,7 @@ impl Fault {
             Self::Refused => "the connection was refused",
             Self::Unreachable => "the address is unreachable",
             Self::ConnectTimeout => "no connection within connect_timeout",
-            Self::HandshakeTimeout => "no TLS handshake within handshake_timeout",
+            Self::HandshakeTimeout => "no TLS or HTTP/2 handshake within handshake_timeout",
             Self::Shortage => "the proxy is out of descriptors, ports or memory",
             Self::PoolFull => "the cluster is at max_connections",
             Self::Certificate => "the TLS certificate was not accepted",
@@ -46,6 +49,8 @@ impl Fault {
             Self::Tls => "TLS failed",
             Self::Closed => "the connection was closed early",
             Self::Reset => "the connection was reset",
+            Self::StreamReset => "the stream was reset",
+            Self::NotHttp2 => "the backend does not speak HTTP/2",
             Self::Stale => "a reused connection was closed before the response",
             Self::Unprocessed => "the request was refused unprocessed",
             Self::Malformed(malformed) => malformed.as_str(),

@@ -3,12 +3,15 @@
 mod dial;
 mod fault;
 pub mod h1;
+pub mod h2;
 pub mod proxy_header;
 mod side;
 mod stream;
 pub mod tls;
+mod trailers;
 
 pub use dial::{Target, dial};
 pub use fault::Fault;
 pub use side::{Downstream, Piece, Side};
 pub use stream::{Parcel, Stream};
+pub use trailers::Trailers;

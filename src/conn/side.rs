@@ -2,8 +2,8 @@
 
 use std::task::{Context, Poll};
 
-use super::Fault;
-use crate::http::{Fields, Response};
+use super::{Fault, Trailers};
+use crate::http::Response;
 use crate::runtime::Buffer;
 use crate::time::Time;
 
@@ -56,7 +56,7 @@ pub struct Piece {
     pub data: Buffer,
     pub is_last: bool,
     /// Only with the last.
-    pub trailers: Option<Box<Fields>>,
+    pub trailers: Option<Trailers>,
 }
 
 impl Piece {
@@ -64,3 +64,56 @@ impl Piece {
         Self { data, is_last: true, trailers: None }
     }
 }
+
+/// Implements [`Side`] for a type by way of one of its fields.
+macro_rules! side_by_field {
+    ($type:ty, $field:ident) => {
+        impl $crate::conn::Side for $type {
+            #[inline]
+            fn poll_piece(
+                &mut self,
+                cx: &mut Context<'_>,
+            ) -> Poll<Result<$crate::conn::Piece, Fault>> {
+                self.$field.poll_piece(cx)
+            }
+
+            #[inline]
+            fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+                self.$field.poll_ready(cx)
+            }
+
+            #[inline]
+            fn send(&mut self, piece: $crate::conn::Piece) {
+                self.$field.send(piece);
+            }
+
+            #[inline]
+            fn flush(&mut self) {
+                self.$field.flush();
+            }
+
+            #[inline]
+            fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+                self.$field.poll_end(cx)
+            }
+
+            fn buffered(&self) -> usize {
+                self.$field.buffered()
+            }
+
+            #[inline]
+            fn last_progress(&self) -> $crate::time::Time {
+                self.$field.last_progress()
+            }
+
+            fn set_frugal(&mut self, is_frugal: bool) {
+                self.$field.set_frugal(is_frugal);
+            }
+
+            fn abort(&mut self) {
+                self.$field.abort();
+            }
+        }
+    };
+}
+pub(super) use side_by_field;

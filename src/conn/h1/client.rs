@@ -3,11 +3,11 @@
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::wire::{Output, Wire, side_by_wire};
-use crate::conn::{Fault, Piece, Side, Stream};
+use super::wire::{Output, Wire};
+use crate::conn::side::side_by_field;
+use crate::conn::{Fault, Stream};
 use crate::http::h1::{BodyDecoder, HeadParser, write_request};
 use crate::http::{BodySize, HeadLimits, Method, Request, Response};
-use crate::time::Time;
 
 pub struct Client {
     wire: Wire<Stream>,
@@ -106,4 +106,4 @@ impl Client {
     }
 }
 
-side_by_wire!(Client);
+side_by_field!(Client, wire);

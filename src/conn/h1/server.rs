@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::task::{Context, Poll, ready};
 
-use super::wire::{Output, Wire, side_by_wire};
-use crate::conn::{Downstream, Fault, Piece, Side, Stream};
+use super::wire::{Output, Wire};
+use crate::conn::side::side_by_field;
+use crate::conn::{Downstream, Fault, Side, Stream};
 use crate::http::h1::{BodyDecoder, HeadParser, Persistence, write_response};
 use crate::http::{BodySize, HeadLimits, Name, Request, Response, Version};
 use crate::runtime::Buffer;
-use crate::time::Time;
 
 pub struct Server<'a> {
     wire: Wire<&'a mut Stream>,
@@ -180,7 +180,7 @@ impl Downstream for Server<'_> {
     }
 }
 
-side_by_wire!(Server<'_>);
+side_by_field!(Server<'_>, wire);
 
 /// What the response head told the client about the connection.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -75,7 +75,7 @@ impl<S: BorrowMut<Stream>> Wire<S> {
         data.truncate(decoded.data.end);
         data.consume(decoded.data.start);
         let trailers = if is_last { self.decoder.take_trailers(self.limits)? } else { None };
-        Ok(Some(Piece { data, is_last, trailers }))
+        Ok(Some(Piece { data, is_last, trailers: trailers.map(Into::into) }))
     }
 }
 
@@ -159,53 +159,3 @@ impl<S: BorrowMut<Stream>> Side for Wire<S> {
         self.output = Output::Aborted;
     }
 }
-
-/// Implements [`Side`] for a type by way of its field `wire`.
-macro_rules! side_by_wire {
-    ($type:ty) => {
-        impl Side for $type {
-            #[inline]
-            fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<Piece, Fault>> {
-                self.wire.poll_piece(cx)
-            }
-
-            #[inline]
-            fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
-                self.wire.poll_ready(cx)
-            }
-
-            #[inline]
-            fn send(&mut self, piece: Piece) {
-                self.wire.send(piece);
-            }
-
-            #[inline]
-            fn flush(&mut self) {
-                self.wire.flush();
-            }
-
-            #[inline]
-            fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
-                self.wire.poll_end(cx)
-            }
-
-            fn buffered(&self) -> usize {
-                self.wire.buffered()
-            }
-
-            #[inline]
-            fn last_progress(&self) -> Time {
-                self.wire.last_progress()
-            }
-
-            fn set_frugal(&mut self, is_frugal: bool) {
-                self.wire.set_frugal(is_frugal);
-            }
-
-            fn abort(&mut self) {
-                self.wire.abort();
-            }
-        }
-    };
-}
-pub(super) use side_by_wire;

@@ -160,25 +160,23 @@ impl<B: Bytes> Connection<B> {
     }
 
     /// Resets the stream, unless it is closed.
-    pub fn reset(&mut self, key: Key, code: Code) {
+    #[inline]
+    pub fn abort(&mut self, key: Key) {
+        let code = match (self.role, self.streams[key].outbound) {
+            // The response is complete, and the rest of the request is of no use.
+            (Role::Server, Phase::Ended) => Code::NO_ERROR,
+            (Role::Server, _) => Code::INTERNAL_ERROR,
+            (Role::Client { .. }, _) => Code::CANCEL,
+        };
         self.reset_because(key, code, Broken::Reset(code));
     }
 
     /// Ends the use of a key, and resets its stream if that is still open.
     #[inline]
     pub fn release(&mut self, key: Key) {
-        let stream = &mut self.streams[key];
-        stream.receive_window.close(&mut self.reserve);
-        if !stream.is_closed() {
-            stream.waker = None;
-            let code = match (self.role, stream.outbound) {
-                // The response is complete, and the rest of the request is of no use.
-                (Role::Server, Phase::Ended) => Code::NO_ERROR,
-                (Role::Server, _) => Code::INTERNAL_ERROR,
-                (Role::Client { .. }, _) => Code::CANCEL,
-            };
-            self.reset(key, code);
-        }
+        self.streams[key].waker = None;
+        self.streams[key].receive_window.close(&mut self.reserve);
+        self.abort(key);
         self.streams.release(key);
     }
 
@@ -230,11 +228,12 @@ impl<B: Bytes> Connection<B> {
     }
 
     #[inline]
-    pub(super) fn add_stream(&mut self, id: u32, now: Time) -> Key {
+    pub(super) fn begin_stream(&mut self, key: Key, id: u32, now: Time) {
         let receive = if self.role == Role::Server { DEFAULT_WINDOW } else { RESPONSE_WINDOW };
-        self.streams.insert(id, SendWindow::new(self.peer_stream_window), receive, now)
+        self.streams.begin(key, id, SendWindow::new(self.peer_stream_window), receive, now);
     }
 
+    #[inline]
     pub(super) fn reset_because(&mut self, key: Key, code: Code, cause: Broken) {
         if !self.streams[key].is_closed() {
             self.write_reset(self.streams[key].id, code);

@@ -169,7 +169,8 @@ impl<B: Bytes> Connection<B> {
             self.write_reset(id, Code::REFUSED_STREAM);
             return self.flood.spend(Waste::Stream, now);
         }
-        let key = self.add_stream(id, now);
+        let key = self.streams.allocate();
+        self.begin_stream(key, id, now);
         self.unaccepted.push_back(key);
         let stream = &mut self.streams[key];
         match self.reader.request(block, end, &mut stream.request)? {

@@ -7,13 +7,21 @@ use crate::http::{BodySize, Fields, Request, Response};
 use crate::time::Time;
 
 impl<B: Bytes> Connection<B> {
-    /// Sends a request head on a new stream. The caller has seen that there is
-    /// [`room`](Self::room).
+    /// A client's key for a request that it is about to send.
     #[inline]
-    pub fn open(&mut self, request: &Request, now: Time) -> Key {
+    pub fn reserve(&mut self) -> Key {
+        self.streams.allocate()
+    }
+
+    /// Opens the stream of a reserved key. With no [`room`](Self::room), it stays unprocessed.
+    #[inline]
+    pub fn send_request(&mut self, key: Key, request: &Request, now: Time) {
+        if self.room() == 0 {
+            return;
+        }
         let id = (self.last_id + 1) | 1;
         self.last_id = id;
-        let key = self.add_stream(id, now);
+        self.begin_stream(key, id, now);
         let end = request.body == BodySize::None;
         let block = self.writer.request(request, self.role == Role::Client { is_tls: true });
         frame::write_block(&mut self.output, id, end, block);
@@ -24,7 +32,6 @@ impl<B: Bytes> Connection<B> {
         if id == MAX_ID {
             self.drain();
         }
-        key
     }
 
     /// Sends an interim or final response head. One with no body ends the stream in the same

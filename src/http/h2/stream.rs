@@ -72,26 +72,33 @@ pub(super) struct Streams<B> {
 }
 
 impl<B: Default> Streams<B> {
+    /// A slot for a stream that counts as refused until it [`begin`](Self::begin)s.
     #[inline]
-    pub fn insert(&mut self, id: u32, send: SendWindow, receive: u32, now: Time) -> Key {
+    pub fn allocate(&mut self) -> Key {
         let key = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Stream::default());
             Key(self.slots.len() as u32 - 1)
         });
+        let stream = &mut self[key];
+        stream.broken = Some(Broken::Unprocessed);
+        stream.inbound = Phase::Head;
+        stream.outbound = Phase::Head;
+        stream.has_head = false;
+        key
+    }
+
+    #[inline]
+    pub fn begin(&mut self, key: Key, id: u32, send: SendWindow, receive: u32, now: Time) {
         self.open.insert(id, key);
         let stream = &mut self[key];
         stream.id = id;
         stream.opened_at = now;
-        stream.inbound = Phase::Head;
-        stream.outbound = Phase::Head;
         stream.broken = None;
         stream.expected = None;
         stream.send_window = send;
         stream.receive_window = ReceiveWindow::new(receive, now);
-        stream.has_head = false;
         stream.is_too_large = false;
         stream.trailers.clear();
-        key
     }
 
     /// The stream with this id, unless it is closed.
@@ -121,7 +128,6 @@ impl<B: Default> Streams<B> {
     #[inline]
     pub fn release(&mut self, key: Key) {
         let stream = &mut self[key];
-        stream.waker = None;
         stream.data = B::default();
         stream.interim.clear();
         self.free.push(key);

@@ -16,6 +16,14 @@ use crate::time::Time;
 type Connection = super::Connection<Vec<u8>>;
 type Lines<'a> = &'a [(&'a str, &'a str)];
 
+impl Connection {
+    fn open(&mut self, request: &Request, now: Time) -> Key {
+        let key = self.reserve();
+        self.send_request(key, request, now);
+        key
+    }
+}
+
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(9113), failure_persistence: None, ..Config::default() }
 }

@@ -30,11 +30,14 @@ fn any_frame() -> impl Strategy<Value = Vec<u8>> {
 /// All that a connection makes of the input, given in pieces of `step` bytes.
 fn transcript(role: Role, frames: &[u8], step: usize) -> String {
     let mut connection = connection(role);
-    let mut input = if role == Role::Server { PREFACE.to_vec() } else { Vec::new() };
-    input.extend([&raw(frame::SETTINGS, 0, 0, b""), frames].concat());
-    let opened = if role == Role::Server { 0 } else { 4 };
-    let mut keys: Vec<_> =
-        (0..opened).map(|_| connection.open(&request(BodySize::Unknown), NOW)).collect();
+    let mut input = [&raw(frame::SETTINGS, 0, 0, b""), frames].concat();
+    let mut keys = Vec::new();
+    if role == Role::Server {
+        input.splice(..0, PREFACE.iter().copied());
+    } else {
+        feed(&mut connection, &input[..frame::HEADER]).unwrap();
+        keys.extend((0..4).map(|_| connection.open(&request(BodySize::Unknown), NOW)));
+    }
 
     let result = input.chunks(step).try_for_each(|piece| connection.receive(piece, NOW));
     let mut text = format!("{result:?}");
