@@ -96,14 +96,23 @@ pub enum Action {
 }
 
 /// Why a request goes nowhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Miss {
     /// 404.
-    #[error("no route matches this request")]
     NoRoute,
     /// 400: a backend could read the target as one that this route does not cover.
-    #[error("the target is ambiguous; send it without dot segments or unusual separators")]
     Ambiguous,
+}
+
+impl Miss {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NoRoute => "no route matches this request",
+            Self::Ambiguous => {
+                "the target is ambiguous; send it without dot segments or unusual separators"
+            }
+        }
+    }
 }
 
 /// What a test or a key may write to.

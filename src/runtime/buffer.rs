@@ -179,7 +179,8 @@ pub fn buffer_memory_is_short() -> bool {
     })
 }
 
-pub(super) fn set_allowance(bytes: usize) {
+/// Past this many bytes in buffers, reads stop growing.
+pub fn allow_buffer_memory(bytes: usize) {
     POOL.with(|pool| pool.borrow_mut().allowance = bytes);
 }
 

@@ -12,29 +12,20 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::driver::{Driver, with_driver};
-use super::{Features, buffer, task};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    pub features: Features,
-    /// The core to pin the thread to.
-    pub core: Option<usize>,
-    /// Past this many bytes in buffers, reads stop growing.
-    pub buffer_memory: usize,
-}
+use super::{Features, task};
 
 /// The executor and ring of the thread that made it.
 pub struct Executor(LocalExecutor);
 
 impl Executor {
-    pub fn new(settings: Settings) -> Result<Self, StartError> {
-        if let Some(id) = settings.core {
+    /// Pins the thread to `core`, if there is one.
+    pub fn new(features: Features, core: Option<usize>) -> Result<Self, StartError> {
+        if let Some(id) = core {
             // A shard that cannot be pinned still works.
             core_affinity::set_for_current(core_affinity::CoreId { id });
         }
-        buffer::set_allowance(settings.buffer_memory);
         // Our ring comes first, since glommio panics where io_uring is blocked.
-        Driver::install(settings.features).map_err(StartError::explain)?;
+        Driver::install(features)?;
         if !with_driver(|driver| driver.ring.uring.params().is_feature_fast_poll()) {
             return Err(StartError::OldKernel);
         }
@@ -48,7 +39,7 @@ impl Executor {
             .preempt_timer(Duration::from_secs(86_400))
             .make()
             .map(Self)
-            .map_err(|error| StartError::explain(error.into()))
+            .map_err(|error| io::Error::from(error).into())
     }
 
     /// The Linux version whose ring features are in use.
@@ -70,8 +61,7 @@ impl Executor {
 
 /// Runs a future on this thread with plain settings, as tests and tools want.
 pub fn run<T: 'static>(features: Features, main: impl Future<Output = T> + 'static) -> Option<T> {
-    let settings = Settings { features, core: None, buffer_memory: usize::MAX };
-    Executor::new(settings).ok()?.run(main)
+    Executor::new(features, None).ok()?.run(main)
 }
 
 /// Takes the last place in each lap of the run queue, and sleeps once a lap has run nothing.
@@ -117,11 +107,11 @@ pub enum StartError {
     )]
     Descriptors,
     #[error("cannot start a shard: {0}")]
-    Other(#[from] io::Error),
+    Other(io::Error),
 }
 
-impl StartError {
-    fn explain(error: io::Error) -> Self {
+impl From<io::Error> for StartError {
+    fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
             Some(Errno::PERM | Errno::ACCESS | Errno::NOSYS) => Self::Blocked,
             Some(Errno::INVAL) => Self::OldKernel,

@@ -5,13 +5,14 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::Socket;
 use super::operation::Operation;
 
 pub struct Listener {
-    fd: Rc<OwnedFd>,
+    fd: Rc<Arc<OwnedFd>>,
     /// Several are in flight while connections come faster than one per turn.
     accepts: VecDeque<Operation>,
     accepted_this_turn: usize,
@@ -20,7 +21,7 @@ pub struct Listener {
 
 impl Listener {
     /// `fd` listens, and is in blocking mode: older kernels fail a ring's accept otherwise.
-    pub fn new(fd: OwnedFd) -> Self {
+    pub fn new(fd: Arc<OwnedFd>) -> Self {
         Self {
             fd: Rc::new(fd),
             accepts: VecDeque::new(),
@@ -29,11 +30,9 @@ impl Listener {
         }
     }
 
-    /// The next connection, or `None` once stopped. No more than `room` are asked for ahead; the
-    /// rest wait in the kernel's queue.
+    /// The next connection, or `None` once stopped.
     pub fn poll_accept(
         &mut self,
-        room: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<(Socket, SocketAddr)>>> {
         while let Some(result) = self.take_finished(cx) {
@@ -50,8 +49,8 @@ impl Listener {
             return if self.accepts.is_empty() { Poll::Ready(None) } else { Poll::Pending };
         }
         let wanted = (2 * std::mem::take(&mut self.accepted_this_turn)).clamp(1, MAX_ACCEPTS);
-        while self.accepts.len() < wanted.min(room) {
-            let mut accept = Operation::accept(Rc::clone(&self.fd));
+        while self.accepts.len() < wanted {
+            let mut accept = Operation::accept(self.fd.clone());
             // It cannot be ready before the turn ends; this only leaves the waker.
             let _ = accept.poll(cx);
             self.accepts.push_back(accept);

@@ -22,9 +22,9 @@ mod timer;
 #[cfg(test)]
 mod tests;
 
-pub use buffer::{Buffer, buffer_memory_is_short, buffered_bytes};
+pub use buffer::{Buffer, allow_buffer_memory, buffer_memory_is_short, buffered_bytes};
 pub use driver::{lag, now, open_sockets, read_clock, yield_to_others};
-pub use executor::{Executor, Settings, StartError, run};
+pub use executor::{Executor, StartError, run};
 pub use listener::Listener;
 pub use mailbox::{Mailbox, Receiver, SendError, Sender, mailbox};
 pub use recycled::Recycled;

@@ -19,7 +19,7 @@ pub(super) struct Operation {
 }
 
 impl Operation {
-    pub(super) fn accept(listener: Rc<OwnedFd>) -> Self {
+    pub(super) fn accept(listener: Rc<dyn AsRawFd>) -> Self {
         let storage = SockAddrStorage::zeroed();
         let peer = Peer { len: storage.size_of(), storage };
         Self::start(listener, Subject::Accept(Box::new(peer)))
@@ -51,7 +51,7 @@ impl Operation {
         Poll::Ready(entry.finish())
     }
 
-    fn start(fd: Rc<OwnedFd>, mut subject: Subject) -> Self {
+    fn start(fd: Rc<dyn AsRawFd>, mut subject: Subject) -> Self {
         let request = subject.request(Fd(fd.as_raw_fd()));
         let entry = Entry { _fd: fd, subject, result: None, waker: None, is_abandoned: false };
         with_driver(|driver| {
@@ -102,7 +102,7 @@ impl Operations {
 }
 
 struct Entry {
-    _fd: Rc<OwnedFd>,
+    _fd: Rc<dyn AsRawFd>,
     subject: Subject,
     result: Option<i32>,
     waker: Option<Waker>,

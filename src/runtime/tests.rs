@@ -32,7 +32,7 @@ fn bytes_arrive_whole_and_in_order_through_short_sends() {
     on_both(|| async {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let mut listener = Listener::new(listener.into());
+        let mut listener = Listener::new(std::sync::Arc::new(listener.into()));
         let data: Vec<u8> = (0..8_000_000u32).map(|n| (n % 251) as u8).collect();
         let expected = data.clone();
         spawn(async move {
@@ -44,7 +44,7 @@ fn bytes_arrive_whole_and_in_order_through_short_sends() {
             }
             poll_fn(|cx| client.poll_queued_below(1, cx)).await.unwrap();
         });
-        let (mut server, _) = poll_fn(|cx| listener.poll_accept(1, cx)).await.unwrap().unwrap();
+        let (mut server, _) = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap().unwrap();
         let mut received = Vec::new();
         while let piece @ [_, ..] = &receive(&mut server).await[..] {
             received.extend_from_slice(piece);

@@ -18,6 +18,7 @@ use crate::config::{ClientAuth, KeyPath, ListenerProtocol, ListenerTls, Problem}
 pub struct ServerTls {
     pub config: Arc<ServerConfig>,
     pub expiries: Vec<Expiry>,
+    certificates: Arc<Certificates>,
     /// Whom it lets in; `None` is everybody.
     client_policy: Option<(ClientAuth, Vec<TrustAnchor<'static>>)>,
 }
@@ -41,6 +42,8 @@ impl ServerTls {
             expiries.push(identity.expiry);
         }
 
+        let certificates = Arc::new(certificates);
+
         let mut client_policy = None;
         let mut verifier = WebPkiClientVerifier::no_client_auth();
         if let Some(file) = &settings.client_ca {
@@ -57,7 +60,7 @@ impl ServerTls {
             .with_safe_default_protocol_versions()
             .map_err(|error| unusable(&error))?
             .with_client_cert_verifier(verifier)
-            .with_cert_resolver(Arc::new(certificates));
+            .with_cert_resolver(certificates.clone());
         config.ticketer = match previous.filter(|previous| previous.client_policy == client_policy)
         {
             Some(previous) => Arc::clone(&previous.config.ticketer),
@@ -68,7 +71,21 @@ impl ServerTls {
         if protocol == ListenerProtocol::Http {
             config.alpn_protocols = vec![ALPN_HTTP2.into(), ALPN_HTTP1.into(), b"http/1.0".into()];
         }
-        Ok(Self { config: Arc::new(config), expiries, client_policy })
+        Ok(Self { config: Arc::new(config), expiries, certificates, client_policy })
+    }
+
+    /// Whether `host` has a certificate here, which a hello for `server_name` does not get.
+    #[inline]
+    pub fn is_misdirected(&self, server_name: &str, host: &[u8]) -> bool {
+        if host.eq_ignore_ascii_case(server_name.as_bytes()) {
+            return false;
+        }
+        let host = String::from_utf8_lossy(host).to_ascii_lowercase();
+        let Certificates { default, .. } = &*self.certificates;
+        let presented = self.certificates.covering(server_name).next().unwrap_or(default);
+        let mut covering = self.certificates.covering(&host).flatten().peekable();
+        covering.peek().is_some()
+            && !covering.any(|key| presented.iter().any(|other| Arc::ptr_eq(key, other)))
     }
 }
 
@@ -82,6 +99,12 @@ struct Certificates {
 }
 
 impl Certificates {
+    /// Those for the name itself, then those for its wildcard.
+    fn covering(&self, name: &str) -> impl Iterator<Item = &Vec<Arc<CertifiedKey>>> + use<'_> {
+        let wildcard = name.find('.').and_then(|dot| self.by_name.get(&name[dot..]));
+        self.by_name.get(name).into_iter().chain(wildcard)
+    }
+
     fn add(&mut self, key: CertifiedKey, names: Vec<String>) {
         let key = Arc::new(key);
         for name in &names {
@@ -97,15 +120,12 @@ impl Certificates {
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let name = hello.server_name().unwrap_or_default();
-        let exact = self.by_name.get(name);
-        let wildcard = name.find('.').and_then(|dot| self.by_name.get(&name[dot..]));
         // Of those that the client can use, RSA comes last: its signature costs ten times more.
         let best = |keys: &Vec<Arc<CertifiedKey>>| {
             let usable = keys.iter().filter(|key| is_usable(key, &hello));
             usable.min_by_key(|key| key.key.algorithm() == SignatureAlgorithm::RSA).cloned()
         };
-        exact.into_iter().chain(wildcard).chain([&self.default]).find_map(best)
+        self.covering(hello.server_name().unwrap_or_default()).chain([&self.default]).find_map(best)
     }
 }
 

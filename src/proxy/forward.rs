@@ -1,0 +1,420 @@
+//! Gets a response for a request, over as many attempts as its cluster allows, and relays it.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
+
+use super::call::{Call, Leg};
+use super::exchange::Order;
+use super::failure::is_marked_as_shed;
+use super::relay::{Patience, Pump, Relay};
+use super::shard_cluster::Charge;
+use super::summary::Summary;
+use super::upload::Upload;
+use super::{Client, Exchange, Failure, Routing, forwarding};
+use crate::cluster::{Ask, Outcome, Refusal, Verdict};
+use crate::conn::{Downstream, Fault, Side};
+use crate::http::{BodySize, Name, Response, grpc, parse_decimal};
+use crate::metrics::access_log::Phase;
+use crate::pool::Purpose;
+use crate::runtime::{Timer, now};
+use crate::time::Time;
+
+/// What a request's attempts share.
+pub(super) struct Forward<'a, D> {
+    pub(super) client: &'a Client,
+    pub(super) routing: &'a Routing,
+    pub(super) listener: usize,
+    pub(super) order: Order,
+    pub(super) exchange: &'a mut Exchange,
+    pub(super) down: &'a mut D,
+    pub(super) timer: &'a mut Timer,
+    pub(super) summary: &'a mut Summary,
+}
+
+impl<'a, D: Downstream> Forward<'a, D> {
+    #[inline]
+    pub(super) async fn run(&mut self) -> Result<(), Failure> {
+        let mut state = self.begin()?;
+        let result = async {
+            poll_fn(|cx| Poll::Ready(state.upload.prefetch(self.down, cx))).await?;
+            poll_fn(|cx| self.poll_response(&mut state, cx)).await?;
+            let Some(leg) = &mut state.leg else { return Ok(()) };
+            let mut relay =
+                self.send_head(leg, &mut state.upload, state.patience, state.client_deadline);
+            let (upload, charge) = (&mut state.upload, &mut state.charge);
+            let result = poll_fn(|cx| {
+                relay.poll(self.down, leg, upload, charge, self.timer, D::poll_gone, cx)
+            })
+            .await;
+            self.conclude(leg, &relay, result)
+        }
+        .await;
+        self.summary.bytes_received = state.upload.bytes;
+        result
+    }
+
+    #[inline]
+    fn begin(&mut self) -> Result<State<'a>, Failure> {
+        let (plan, request) = (&*self.routing.plan, &self.exchange.request);
+        let (route, cluster) =
+            (&plan.routes[self.order.route], &self.routing.clusters[self.order.cluster]);
+        let timeouts =
+            route.timeouts(self.order.cluster).ok_or(Failure::Refused(Refusal::NoBackend))?;
+        let keep_up_to =
+            if cluster.is_short_of_memory() { 0 } else { plan.config.limits.retry_body.get() };
+        let upload = Upload::new(request.body, keep_up_to as usize, route.max_request_body)?;
+        let ask = Ask {
+            criticality: self.order.criticality,
+            idempotent: request.method().is_idempotent(),
+            safe: request.method().is_safe() && !request.upgrade,
+            hash: self.order.hash,
+            affinity: self.order.affinity,
+            ..Ask::new(Some(route.id), 0)
+        };
+        let purpose = if request.upgrade { Purpose::Upgrade } else { Purpose::Request };
+        self.summary.phase = Phase::Admission;
+        Ok(State {
+            leg: None,
+            rival: None,
+            call: Call::begin(
+                cluster,
+                ask,
+                self.order.origin.ip,
+                purpose,
+                timeouts,
+                &self.client.addresses,
+            ),
+            upload,
+            charge: Charge::new(cluster),
+            patience: Patience::Body {
+                client: plan.config.listeners[self.listener].body_timeout.get(),
+                backend: timeouts.body,
+            },
+            client_deadline: self
+                .summary
+                .started
+                .after(forwarding::received_timeout(&request.fields)),
+            deadline: None,
+            idle_since: now(),
+            hedge_at: Time::NEVER,
+            interim_responses: 0,
+            last_failure: None,
+        })
+    }
+
+    /// Ready with the head for the client in `exchange.response`, and its attempt in `state.leg`.
+    #[inline]
+    fn poll_response(
+        &mut self,
+        state: &mut State<'a>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure>> {
+        loop {
+            if state.leg.is_none() && self.poll_attempt(state, cx)?.is_pending() {
+                break;
+            }
+            let Poll::Ready(result) = self.poll_legs(state, cx) else { break };
+            let Some(leg) = &mut state.leg else { break };
+            self.summary.backend = Some(Rc::clone(&leg.host));
+            let outcome = match result {
+                Ok(()) => outcome_of_response(&self.exchange.response),
+                Err(failure) if failure.is_of_client() => return Poll::Ready(Err(failure)),
+                Err(failure) => leg.outcome_of(failure),
+            };
+            match state.call.settle(leg, outcome, state.upload.is_replayable()) {
+                Verdict::Final => {
+                    state.rival = None;
+                    return Poll::Ready(result);
+                }
+                Verdict::Retry => (state.leg, state.rival) = (None, None),
+                Verdict::AwaitOther => state.leg = state.rival.take().map(|rival| *rival),
+            }
+            state.last_failure = result.err();
+            state.idle_since = now();
+        }
+        self.down.poll_gone(cx).map(|fault| Err(Failure::Client(fault)))
+    }
+
+    #[inline]
+    fn poll_attempt(
+        &mut self,
+        state: &mut State<'a>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure>> {
+        // Until the request has ended its timeout does not run, but no wait may be endless.
+        let deadline = state.deadline().min(state.idle_since.after(state.call.timeouts.response));
+        state.call.set_deadline(deadline.min(state.client_deadline));
+        match ready!(state.call.poll_next(self.timer, self.summary, cx)) {
+            Ok(leg) => {
+                state.leg = Some(leg);
+                state.hedge_at = state.call.hedge_at();
+                Poll::Ready(Ok(()))
+            }
+            Err(Failure::Refused(Refusal::Deadline)) if state.client_deadline <= deadline => {
+                Poll::Ready(Err(Failure::ClientDeadline))
+            }
+            // What went wrong says more than why it was not tried again.
+            Err(refusal) => Poll::Ready(Err(state.last_failure.unwrap_or(refusal))),
+        }
+    }
+
+    /// Ready when an attempt has its head or has failed. That attempt is then `state.leg`.
+    #[inline]
+    fn poll_legs(
+        &mut self,
+        state: &mut State<'a>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure>> {
+        let mut wake_at = state.client_deadline;
+        if let result @ Poll::Ready(_) = self.poll_leg(state, &mut wake_at, cx) {
+            return result;
+        }
+        if state.hedge_at <= now() {
+            state.hedge_at = Time::NEVER;
+            if state.upload.is_whole() && state.upload.is_replayable() {
+                state.rival = state.call.hedge(self.summary).map(Box::new);
+            }
+        }
+        if state.swap_legs() {
+            if let result @ Poll::Ready(_) = self.poll_leg(state, &mut wake_at, cx) {
+                return result;
+            }
+            state.swap_legs();
+        }
+        self.timer
+            .poll_until(wake_at.min(state.hedge_at), cx)
+            .map(|()| Err(Failure::ClientDeadline))
+    }
+
+    /// Drives `state.leg`, and brings `wake_at` forward to when it would time out.
+    #[inline]
+    fn poll_leg(
+        &mut self,
+        state: &mut State<'a>,
+        wake_at: &mut Time,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure>> {
+        if let result @ Poll::Ready(_) = self.poll_head(state, cx) {
+            return result;
+        }
+        let mut limit = (state.deadline(), Failure::Timeout);
+        let Some(leg) = &mut state.leg else { return Poll::Pending };
+        let per_try = leg.deadline();
+        match leg.open() {
+            Some((link, upload)) if !upload.has_stopped() => {
+                let stall = state.patience.limit_upload(upload, self.down, link);
+                limit = if stall.0 < limit.0 { stall } else { limit };
+                state.charge.update(state.upload.buffered(), self.down, link);
+            }
+            Some((link, upload)) if upload.bytes > 0 => {
+                limit.0 = limit.0.min(per_try);
+                state.charge.update(state.upload.buffered(), self.down, link);
+            }
+            _ => limit.0 = limit.0.min(per_try),
+        }
+        *wake_at = limit.0.min(*wake_at);
+        if limit.0 <= now() && limit.0 < state.client_deadline {
+            Poll::Ready(Err(limit.1))
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Connects, sends the request and reads the response's head, as far as each can go now.
+    #[inline]
+    fn poll_head(
+        &mut self,
+        state: &mut State<'a>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure>> {
+        let time_left_until = state.deadline_to_pass_on();
+        let Some(leg) = &mut state.leg else { return Poll::Pending };
+        let Exchange { request, response, .. } = &mut *self.exchange;
+        let (is_new, per_try) = (leg.upload.is_none(), leg.deadline());
+        let link = ready!(leg.poll_link(cx))?;
+        if is_new {
+            if time_left_until != Time::NEVER {
+                forwarding::set_time_left(request, time_left_until.min(per_try) - now());
+            }
+            link.send_head(request);
+            if request.body == BodySize::None {
+                link.flush();
+            }
+            leg.upload = Some(Pump::new(request.body != BodySize::None));
+            self.summary.phase = Phase::ResponseHead;
+        }
+        if let Some((link, upload)) = leg.open().filter(|(_, upload)| !upload.has_stopped()) {
+            self.summary.phase = Phase::RequestBody;
+            upload.run(link, cx, |sent, cx| state.upload.poll_piece(sent, self.down, cx))?;
+            if upload.has_stopped() {
+                self.summary.phase = Phase::ResponseHead;
+                state.deadline.get_or_insert(now().after(state.call.timeouts.response));
+                leg.upload_has_ended();
+            }
+        }
+        let link = ready!(leg.poll_link(cx))?;
+        loop {
+            ready!(link.poll_head(response, cx)).map_err(Failure::Backend)?;
+            if !response.is_interim() {
+                return Poll::Ready(Ok(()));
+            }
+            // A long task may send any number of them, but not faster than the client reads.
+            state.interim_responses = state.interim_responses.saturating_add(1);
+            if state.interim_responses > FREE_INTERIM_RESPONSES
+                && self.down.poll_ready(cx).is_pending()
+            {
+                return Poll::Ready(Err(Failure::Backend(Fault::Protocol)));
+            }
+            self.down.send_head(response);
+            self.down.flush();
+        }
+    }
+
+    #[inline]
+    fn send_head(
+        &mut self,
+        leg: &mut Leg<'_>,
+        upload: &mut Upload,
+        patience: Patience,
+        deadline: Time,
+    ) -> Relay {
+        let Exchange { request, response, variables, .. } = &mut *self.exchange;
+        let plan = &*self.routing.plan;
+        if let Some(cookie) = &plan.clusters[self.order.cluster].cookie
+            && self.order.affinity != Some(leg.host.token)
+        {
+            let (name, is_https) = (Name::SetCookie, self.order.origin.is_https);
+            let write = |out: &mut Vec<u8>| cookie.write(leg.host.token, is_https, out);
+            response.fields.add_with(name, name.as_str().as_bytes(), write);
+        }
+        plan.router.edits(self.order.route).edit_response(response, variables);
+        self.client.entrance.context.add_date(&mut response.fields);
+        self.down.send_head(response);
+
+        self.summary.status = Some(response.status);
+        self.summary.backend_time = Some(now() - leg.began);
+        self.summary.phase = Phase::ResponseBody;
+        upload.stop_keeping(leg.upload.as_ref().map_or(0, |pump| pump.bytes));
+        let mut relay = Relay {
+            download: Pump::new(response.body != BodySize::None),
+            needs_upload: false,
+            patience,
+            deadline,
+            began: now(),
+            grpc_status: grpc::status(&response.fields),
+        };
+        if response.status == 101 {
+            let timeouts = plan.routes[self.order.route].timeouts(self.order.cluster);
+            self.summary.phase = Phase::Tunnel;
+            relay = Relay::tunnel(leg, upload, timeouts.and_then(|timeouts| timeouts.tunnel));
+        } else if leg.upload.as_ref().is_some_and(|pump| !pump.has_stopped()) {
+            // A backend may accept a body before it has read it, and then must get all of it.
+            let is_held_back = upload.bytes == 0 && request.fields.contains(Name::Expect);
+            relay.needs_upload = response.status < 300 && !is_held_back && !grpc::is_grpc(request);
+        }
+        relay
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        leg: &mut Leg<'_>,
+        relay: &Relay,
+        result: Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let Exchange { request, response, .. } = &*self.exchange;
+        self.summary.bytes_sent = relay.download.bytes;
+        self.summary.grpc_status = relay.grpc_status;
+        if relay.grpc_status.is_some() && response.body != BodySize::None {
+            let (status, grpc_status) = (response.status, relay.grpc_status);
+            leg.late =
+                Some(Outcome::Response { status, grpc_status, shed: false, retry_after: None });
+        }
+        let is_tunnel = self.summary.phase == Phase::Tunnel;
+        let is_stream = || {
+            let content_type = response.fields.get(Name::ContentType).unwrap_or_default();
+            content_type.starts_with(b"text/event-stream") || grpc::is_grpc(request)
+        };
+        if is_tunnel || now() > relay.began + LONG_STREAM && is_stream() {
+            self.summary.streaming_since = Some(relay.began);
+        }
+        if let Err(failure) = result {
+            leg.abort(failure);
+            if is_tunnel {
+                leg.late = None;
+            } else if relay.download.is_done() {
+                self.summary.phase = Phase::RequestBody;
+            }
+        }
+        result
+    }
+}
+
+/// Attempts come before the call, so that they are dropped first.
+struct State<'a> {
+    leg: Option<Leg<'a>>,
+    /// The other attempt of a hedged request.
+    rival: Option<Box<Leg<'a>>>,
+    call: Call<'a>,
+    upload: Upload,
+    charge: Charge<'a>,
+    patience: Patience,
+    client_deadline: Time,
+    /// For the response's head. It is set when the request has ended.
+    deadline: Option<Time>,
+    /// When the wait for the next attempt began.
+    idle_since: Time,
+    hedge_at: Time,
+    interim_responses: u8,
+    last_failure: Option<Failure>,
+}
+
+impl State<'_> {
+    #[inline]
+    fn deadline(&mut self) -> Time {
+        if self.deadline.is_none() && self.upload.is_whole() {
+            self.deadline = Some(now().after(self.call.timeouts.response));
+        }
+        self.deadline.unwrap_or(Time::NEVER)
+    }
+
+    /// What a backend is told. While the request is still coming, the route's timeout has no end
+    /// yet, and a stream that was given one would be cut by it.
+    #[inline]
+    fn deadline_to_pass_on(&mut self) -> Time {
+        let is_configured = self.call.timeouts.response_is_configured;
+        if is_configured { self.deadline().min(self.client_deadline) } else { self.client_deadline }
+    }
+
+    #[inline]
+    fn swap_legs(&mut self) -> bool {
+        let both = self.leg.as_mut().zip(self.rival.as_deref_mut());
+        both.map(|(leg, rival)| std::mem::swap(leg, rival)).is_some()
+    }
+}
+
+#[inline]
+fn outcome_of_response(response: &Response) -> Outcome {
+    let grpc_status = grpc::status(&response.fields);
+    if response.status < 400 && grpc_status.is_none() {
+        return Outcome::status(response.status);
+    }
+    let retry_after = response.fields.get(Name::RetryAfter).and_then(|value| {
+        parse_decimal(value).map(Duration::from_secs).or_else(|| {
+            let date = httpdate::parse_http_date(str::from_utf8(value).ok()?).ok()?;
+            date.duration_since(SystemTime::now()).ok()
+        })
+    });
+    Outcome::Response {
+        status: response.status,
+        grpc_status,
+        shed: is_marked_as_shed(response),
+        retry_after,
+    }
+}
+
+const FREE_INTERIM_RESPONSES: u8 = 8;
+/// An event stream or a gRPC call that goes on this long after its head is not timed to its end.
+const LONG_STREAM: Duration = Duration::from_secs(1);

@@ -1,0 +1,139 @@
+//! The request's body, kept up to a cap while it streams so that another attempt can send it too.
+
+use std::task::{Context, Poll, ready};
+
+use super::Failure;
+use crate::conn::{Piece, Side};
+use crate::http::BodySize;
+use crate::runtime::Buffer;
+
+pub(super) struct Upload {
+    /// All that has come so far, until `is_lost`.
+    kept: Piece,
+    /// What came after `kept`, was too much to keep, and has not been sent.
+    held: Option<Piece>,
+    /// Some of the body is gone, so no other attempt can be made.
+    is_lost: bool,
+    is_whole: bool,
+    keep_up_to: usize,
+    max_bytes: u64,
+    pub(super) bytes: u64,
+}
+
+impl Upload {
+    #[inline]
+    pub(super) fn new(size: BodySize, keep_up_to: usize, max_bytes: u64) -> Result<Self, Failure> {
+        let keep_up_to = match size {
+            BodySize::Known(bytes) if bytes > max_bytes => return Err(Failure::BodyTooLarge),
+            BodySize::Known(bytes) if bytes > keep_up_to as u64 => 0,
+            _ => keep_up_to,
+        };
+        let is_whole = size == BodySize::None;
+        Ok(Self {
+            kept: Piece::default(),
+            held: None,
+            is_lost: false,
+            is_whole,
+            keep_up_to,
+            max_bytes,
+            bytes: 0,
+        })
+    }
+
+    /// The client's half of a tunnel.
+    pub(super) fn endless() -> Self {
+        let (kept, max_bytes) = (Piece::default(), u64::MAX);
+        Self {
+            kept,
+            held: None,
+            is_lost: true,
+            is_whole: false,
+            keep_up_to: 0,
+            max_bytes,
+            bytes: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_replayable(&self) -> bool {
+        !self.is_lost
+    }
+
+    /// Whether the client has sent all of it.
+    #[inline]
+    pub(super) fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub(super) fn buffered(&self) -> usize {
+        self.kept.data.len() + self.held.as_ref().map_or(0, |piece| piece.data.len())
+    }
+
+    /// Takes in what came with the head, so that a fault in it reaches no backend.
+    #[inline]
+    pub(super) fn prefetch(
+        &mut self,
+        client: &mut impl Side,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Failure> {
+        if !self.is_whole
+            && let Poll::Ready(result) = self.poll_more(client, cx)
+        {
+            return result;
+        }
+        Ok(())
+    }
+
+    /// The piece for an attempt that has sent `offset` bytes.
+    pub(super) fn poll_piece(
+        &mut self,
+        offset: u64,
+        client: &mut impl Side,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Piece, Failure>> {
+        loop {
+            let unsent = self.kept.data.get(offset as usize..).unwrap_or_default();
+            let is_last = self.is_whole && self.held.is_none();
+            if !unsent.is_empty() || is_last {
+                let trailers = self.kept.trailers.clone().filter(|_| is_last);
+                return Poll::Ready(Ok(Piece { data: Buffer::copy_of(unsent), is_last, trailers }));
+            }
+            if let Some(piece) = self.held.take() {
+                self.is_lost = true;
+                self.keep_up_to = 0;
+                self.kept = Piece::default();
+                return Poll::Ready(Ok(piece));
+            }
+            ready!(self.poll_more(client, cx))?;
+        }
+    }
+
+    /// There will be no other attempt after the one that has sent `offset` bytes.
+    #[inline]
+    pub(super) fn stop_keeping(&mut self, offset: u64) {
+        self.keep_up_to = 0;
+        if offset >= self.kept.data.len() as u64 {
+            self.kept.data = Buffer::default();
+        }
+    }
+
+    fn poll_more(
+        &mut self,
+        client: &mut impl Side,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Failure>> {
+        let piece = ready!(client.poll_piece(cx)).map_err(Failure::Client)?;
+        self.bytes += piece.data.len() as u64;
+        if self.bytes > self.max_bytes {
+            return Poll::Ready(Err(Failure::BodyTooLarge));
+        }
+        self.is_whole = piece.is_last;
+        if self.bytes <= self.keep_up_to as u64 {
+            self.kept.data.append(piece.data);
+            self.kept.trailers = piece.trailers;
+        } else {
+            self.held = Some(piece);
+        }
+        Poll::Ready(Ok(()))
+    }
+}

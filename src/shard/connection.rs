@@ -1,0 +1,138 @@
+//! A client's connection up to its first request: the cap, the PROXY header and TLS.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustls::{HandshakeKind, ServerConnection};
+
+use super::http1;
+use crate::config::ListenerProtocol;
+use crate::conn::proxy_header::{self, Addresses};
+use crate::conn::{Fault, Stream};
+use crate::metrics::{Close, Counter};
+use crate::proxy::{self, Client, Entrance, ShardContext};
+use crate::runtime::{self, Recycled, Socket, now, until};
+
+pub(super) fn start(socket: Socket, peer: SocketAddr, bound: SocketAddr, entrance: Rc<Entrance>) {
+    let mut tally = Tally::new(entrance.context);
+    let (routing, index) = entrance.routing();
+    let (plan, listener) = (&routing.plan, &routing.plan.config.listeners[index]);
+    let is_capped = listener
+        .max_connections
+        .is_some_and(|cap| !tally.take_seat(&plan.listeners[index].open, cap.get()));
+    if is_capped || runtime::open_sockets() > plan.max_sockets() {
+        return tally.end(Close::ConnectionLimit);
+    }
+
+    let asks_kernel = plan.sends_proxy_headers && bound.ip().is_unspecified();
+    let destination = asks_kernel.then(|| socket.local_address()).flatten().unwrap_or(bound);
+    let has_opening = listener.proxy_protocol || listener.tls.is_some();
+    let protocol = listener.protocol;
+    let addresses = Addresses { source: peer, destination };
+    let connection = Connection {
+        stream: Stream::new(socket),
+        client: Client { entrance, addresses, is_tls: false, server_name: None },
+        tally,
+    };
+    // Each stage is a task of its own, so that an idle connection is only as large as its stage.
+    if !has_opening {
+        return connection.serve(protocol);
+    }
+    runtime::spawn(async move {
+        let mut connection = connection;
+        match connection.open().await {
+            Ok(()) => connection.serve(protocol),
+            Err(reason) => connection.tally.end(reason),
+        }
+    });
+}
+
+pub(super) struct Connection {
+    pub(super) stream: Stream,
+    pub(super) client: Client,
+    pub(super) tally: Tally,
+}
+
+impl Connection {
+    fn serve(mut self, protocol: ListenerProtocol) {
+        match protocol {
+            ListenerProtocol::Http => runtime::spawn(http1::serve(self)),
+            ListenerProtocol::Tcp => runtime::spawn(async move {
+                let reason = proxy::serve_tcp(&self.client, &mut self.stream).await;
+                self.tally.end(reason);
+            }),
+        }
+    }
+
+    async fn open(&mut self) -> Result<(), Close> {
+        let (routing, index) = self.client.entrance.routing();
+        let listener = &routing.plan.config.listeners[index];
+        let deadline = now().after(listener.head_timeout.get());
+        let explain = |fault, otherwise| match fault {
+            Fault::Closed | Fault::Reset => Close::ClientClosed,
+            _ => otherwise,
+        };
+        if listener.proxy_protocol {
+            let header = until(deadline, proxy_header::read(&mut self.stream))
+                .await
+                .ok_or(Close::ProxyHeaderTimeout)?
+                .map_err(|fault| explain(fault, Close::ProxyHeaderInvalid))?;
+            self.client.addresses = header.unwrap_or(self.client.addresses);
+        }
+        let Some(tls) = &routing.plan.listeners[index].tls else { return Ok(()) };
+        let session =
+            ServerConnection::new(Arc::clone(&tls.config)).or(Err(Close::TlsFailed))?.into();
+        until(deadline, Recycled::new(self.stream.handshake(session)))
+            .await
+            .ok_or(Close::TlsTimeout)?
+            .map_err(|fault| explain(fault, Close::TlsFailed))?;
+        if let Some(rustls::Connection::Server(session)) = self.stream.tls() {
+            let context = self.client.entrance.context;
+            let is_resumed = session.handshake_kind() == Some(HandshakeKind::Resumed);
+            context.count(Counter::TlsHandshakes, 1);
+            context.count(Counter::TlsResumptions, is_resumed.into());
+            self.client.is_tls = true;
+            self.client.server_name = session.server_name().map(Box::from);
+        }
+        Ok(())
+    }
+}
+
+/// Counts a connection as open, and its reason once it ends, even if that is a panic.
+pub(super) struct Tally {
+    context: &'static ShardContext,
+    /// Its place under the listener's `max_connections`.
+    seat: Option<Arc<AtomicU32>>,
+    reason: Close,
+}
+
+impl Tally {
+    fn new(context: &'static ShardContext) -> Self {
+        context.recorder.borrow_mut().accepted();
+        context.open_connections.update(|open| open + 1);
+        Self { context, seat: None, reason: Close::Panic }
+    }
+
+    pub(super) fn end(&mut self, reason: Close) {
+        self.reason = reason;
+    }
+
+    fn take_seat(&mut self, open: &Arc<AtomicU32>, cap: u32) -> bool {
+        let one_more = |open: u32| (open < cap).then_some(open + 1);
+        let has_seat = open.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok();
+        self.seat = has_seat.then(|| Arc::clone(open));
+        has_seat
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.context.recorder.borrow_mut().closed(self.reason);
+        self.context.open_connections.update(|open| open - 1);
+        if let Some(open) = &self.seat {
+            open.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}

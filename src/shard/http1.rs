@@ -1,0 +1,162 @@
+//! The life of an HTTP/1.1 connection: one exchange after another, then a close that loses nothing.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use super::connection::Connection;
+use crate::config::HalfClose;
+use crate::conn::h1::{After, Server, ServerSettings};
+use crate::conn::{Fault, Stream};
+use crate::metrics::Close;
+use crate::proxy::{self, Failure};
+use crate::runtime::{Recycled, Timer, now};
+use crate::time::Time;
+
+/// Not an `async fn`, which would keep two copies of its argument.
+pub(super) fn serve(mut connection: Connection) -> impl Future<Output = ()> {
+    let mut timer = Timer::new();
+    async move {
+        let mut silence = Close::HeadTimeout;
+        loop {
+            let ending = match poll_fn(|cx| connection.poll_idle(silence, &mut timer, cx)).await {
+                Ok(()) => Recycled::new(connection.exchange(&mut timer)).await,
+                Err(reason) => Err((reason, After::Close)),
+            };
+            if let Err((reason, after)) = ending {
+                connection.tally.end(reason);
+                return Recycled::new(connection.close(after, &mut timer)).await;
+            }
+            silence = Close::IdleTimeout;
+        }
+    }
+}
+
+impl Connection {
+    /// Ready when a request has begun to arrive, and earlier responses have mostly left.
+    #[inline]
+    fn poll_idle(
+        &mut self,
+        silence: Close,
+        timer: &mut Timer,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Close>> {
+        let (stream, entrance) = (&mut self.stream, &self.client.entrance);
+        let has_room = stream.poll_ready(cx).map_err(|_| Close::ClientAborted)?.is_ready();
+        if has_room {
+            while stream.input.trim_ascii_start().is_empty() && stream.input.len() < MAX_BLANK_BYTES
+            {
+                match stream.poll_fill(cx) {
+                    Poll::Ready(Ok(true)) => {}
+                    Poll::Ready(_) => return Poll::Ready(Err(Close::ClientClosed)),
+                    Poll::Pending => break,
+                }
+            }
+            if !stream.input.trim_ascii_start().is_empty() || stream.input.len() >= MAX_BLANK_BYTES
+            {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let since = stream.socket().last_progress();
+        if !has_room {
+            ready!(timer.poll_until(since.after(entrance.setting(|it| it.body_timeout.get())), cx));
+            return Poll::Ready(Err(Close::BodyTimeout));
+        }
+        let is_new = silence == Close::HeadTimeout;
+        let patience =
+            entrance.setting(|it| if is_new { it.head_timeout } else { it.idle_timeout });
+        let (deadline, last_call) = (since.after(patience.get()), entrance.last_call.get());
+        ready!(timer.poll_until(deadline.min(last_call), cx));
+        Poll::Ready(Err(if last_call < deadline { Close::Shutdown } else { silence }))
+    }
+
+    async fn exchange(&mut self, timer: &mut Timer) -> Result<(), (Close, After)> {
+        let (client, entrance) = (&self.client, &*self.client.entrance);
+        let (routing, index) = entrance.routing();
+        let listener = &routing.plan.config.listeners[index];
+        let settings = ServerSettings {
+            limits: routing.plan.limits,
+            allows_half_close: listener.half_close == HalfClose::Wait,
+            is_closing: &entrance.is_closing,
+        };
+        let mut server = Server::new(&mut self.stream, settings);
+        let mut exchange = entrance.context.take_exchange();
+
+        let deadline = now().after(listener.head_timeout.get());
+        let head =
+            timer.within(deadline, |cx| server.poll_request(&mut exchange.request, cx)).await;
+        let result =
+            match head.map_or(Err(Failure::HeadTimeout), |head| head.map_err(Failure::Client)) {
+                Ok(()) => proxy::serve(client, &mut exchange, &mut server, timer).await,
+                Err(failure) => {
+                    server.give_up();
+                    proxy::refuse(client, &mut exchange, &mut server, failure);
+                    Err(failure)
+                }
+            };
+        entrance.context.give_exchange(exchange);
+
+        let reason = match result {
+            Ok(()) if entrance.is_closing.get() => Close::Shutdown,
+            Ok(()) => Close::Completed,
+            Err(failure) => failure.close(),
+        };
+        match server.after() {
+            After::Continue => {
+                let deadline = now().after(listener.head_timeout.get());
+                match timer.within(deadline, |cx| server.poll_skip_body(cx)).await {
+                    Some(Ok(())) => Ok(()),
+                    Some(Err(_)) => Err((Close::ClientAborted, After::Close)),
+                    None => Err((Close::BodyTimeout, After::Linger)),
+                }
+            }
+            after => Err((reason, after)),
+        }
+    }
+
+    async fn close(&mut self, after: After, timer: &mut Timer) {
+        let (stream, entrance) = (&mut self.stream, &self.client.entrance);
+        let patience = entrance.setting(|listener| listener.body_timeout.get());
+        let is_sent = poll_fn(|cx| {
+            // A client that is still uploading may not read until it has finished.
+            if after == After::Linger {
+                let _ = discard(stream, cx);
+            }
+            let sent = match after {
+                After::Linger => stream.poll_shutdown(cx),
+                After::Reset => stream.socket_mut().poll_queued_below(1, cx).map_err(Fault::from),
+                After::Close | After::Continue => stream.poll_drain(cx),
+            };
+            if let Poll::Ready(sent) = sent {
+                return Poll::Ready(sent.is_ok());
+            }
+            timer.poll_until(stream.socket().last_progress().after(patience), cx).map(|()| false)
+        })
+        .await;
+        if after == After::Reset {
+            stream.socket_mut().reset_on_close();
+        } else if after == After::Linger && is_sent {
+            let (began, latest) = (now(), now() + MAX_LINGER);
+            poll_fn(|cx| match discard(stream, cx) {
+                Poll::Ready(()) => Poll::Ready(()),
+                Poll::Pending => {
+                    let quiet: Time = stream.socket().last_progress().max(began) + LINGER_QUIET;
+                    timer.poll_until(quiet.min(latest), cx)
+                }
+            })
+            .await;
+        }
+    }
+}
+
+/// Ready at the end of input.
+fn discard(stream: &mut Stream, cx: &mut Context<'_>) -> Poll<()> {
+    stream.input = Default::default();
+    while ready!(stream.socket_mut().poll_receive(cx)).is_ok_and(|bytes| !bytes.is_empty()) {}
+    Poll::Ready(())
+}
+
+/// Some clients end a body with an empty line, which does not begin a request.
+const MAX_BLANK_BYTES: usize = 8;
+const LINGER_QUIET: Duration = Duration::from_secs(2);
+const MAX_LINGER: Duration = Duration::from_secs(30);
