@@ -207,7 +207,7 @@ fn tell(
         let code = *summary.grpc_status.insert(grpc::status_for(failure.status()));
         let mut trailers = Box::<Fields>::default();
         grpc::add_status(&mut trailers, code, reason);
-        down.send(Piece { trailers: Some(trailers), ..Piece::last(Buffer::default()) });
+        down.send(Piece { trailers: Some(trailers.into()), ..Piece::last(Buffer::default()) });
         return down.flush();
     }
 

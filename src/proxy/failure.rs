@@ -192,14 +192,14 @@ fn describe_fault(fault: Fault) -> (u16, &'static str) {
         Fault::Certificate => (502, "tls_certificate_error"),
         Fault::TlsAlert => (502, "tls_alert_received"),
         Fault::Tls => (502, "tls_protocol_error"),
-        Fault::Closed | Fault::Reset | Fault::Stale | Fault::Unprocessed => {
+        Fault::Closed | Fault::Reset | Fault::StreamReset | Fault::Stale | Fault::Unprocessed => {
             (502, "connection_terminated")
         }
         Fault::Malformed(Malformed::HeadTooLarge | Malformed::TooManyFields) => {
             (502, "http_response_header_section_size")
         }
         Fault::Malformed(Malformed::TransferCoding) => (502, "http_response_transfer_coding"),
-        Fault::Malformed(_) | Fault::Protocol => (502, "http_protocol_error"),
+        Fault::Malformed(_) | Fault::Protocol | Fault::NotHttp2 => (502, "http_protocol_error"),
     }
 }
 
