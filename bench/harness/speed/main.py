@@ -48,7 +48,7 @@ def _parse() -> argparse.Namespace:
     parser = options.parser("speed", purpose, titles, ["floor", *options.PEERS, "shardgate"])
     add = parser.add_argument
     add("-r", "--rounds", type=options.positive, default=7, metavar="N", help="for each contender (default: 7)")
-    add("--seconds", type=options.positive, metavar="N", help="in a round (default: 1, and 3 for tls)")
+    add("--seconds", type=options.positive, metavar="N", help="in a round (default: 1, and 3 for tls and latency)")
     add("--rate", type=options.positive, metavar="N", help="for the latency row (default: half the best peer's top)")
     add("--perf", action="store_true", help="run `perf record` on shardgate during its rounds")
     add(

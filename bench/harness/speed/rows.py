@@ -76,7 +76,7 @@ ROWS = {
     "tcp": Row("TCP, 256 connections", FLOOR, 1.05, Job(tcp=True)),
     "memory": Row("Idle memory, 8,000 connections", None, 0.6, load=Load(connections=8000), metric=Metric.MEMORY),
     "latency": Row(
-        "p99 at half the best peer's top rate", BEST_PEER, 1.0, load=Load(connections=64), metric=Metric.P99
+        "p99 at half the best peer's top rate", BEST_PEER, 1.0, load=Load(connections=64), metric=Metric.P99, seconds=3
     ),
     "routes": Row("1,000 routes, all in use", PLAIN, 1.10, load=Load(routes=1000), variant=Job(routes=1000)),
     "backends": Row("1,000 backends", PLAIN, 1.10, variant=Job(), variant_backends=1000),
