@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -12,7 +11,7 @@ use super::Socket;
 use super::operation::Operation;
 
 pub struct Listener {
-    fd: Rc<Arc<OwnedFd>>,
+    fd: Arc<OwnedFd>,
     /// Several are in flight while connections come faster than one per turn.
     accepts: VecDeque<Operation>,
     accepted_this_turn: usize,
@@ -22,12 +21,7 @@ pub struct Listener {
 impl Listener {
     /// `fd` listens, and is in blocking mode: older kernels fail a ring's accept otherwise.
     pub fn new(fd: Arc<OwnedFd>) -> Self {
-        Self {
-            fd: Rc::new(fd),
-            accepts: VecDeque::new(),
-            accepted_this_turn: 0,
-            is_stopping: false,
-        }
+        Self { fd, accepts: VecDeque::new(), accepted_this_turn: 0, is_stopping: false }
     }
 
     /// The next connection, or `None` once stopped.
@@ -50,7 +44,7 @@ impl Listener {
         }
         let wanted = (2 * std::mem::take(&mut self.accepted_this_turn)).clamp(1, MAX_ACCEPTS);
         while self.accepts.len() < wanted {
-            let mut accept = Operation::accept(self.fd.clone());
+            let mut accept = Operation::accept(Arc::clone(&self.fd));
             // It cannot be ready before the turn ends; this only leaves the waker.
             let _ = accept.poll(cx);
             self.accepts.push_back(accept);

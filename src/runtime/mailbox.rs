@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, ready};
 
@@ -11,9 +10,9 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::operation::Operation;
 
 pub fn mailbox<T>(capacity: usize) -> io::Result<(Sender<T>, Mailbox<T>)> {
-    let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+    let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
     let (sender, messages) = mpsc::sync_channel(capacity);
-    Ok((Sender { sender, bell: Arc::new(bell.try_clone()?) }, Mailbox { messages, bell }))
+    Ok((Sender { sender, bell: Arc::clone(&bell) }, Mailbox { messages, bell }))
 }
 
 pub struct Sender<T> {
@@ -43,18 +42,18 @@ impl<T> Clone for Sender<T> {
 /// The receiving end, on its way to a shard.
 pub struct Mailbox<T> {
     messages: mpsc::Receiver<T>,
-    bell: OwnedFd,
+    bell: Arc<OwnedFd>,
 }
 
 impl<T> Mailbox<T> {
     pub fn open(self) -> Receiver<T> {
-        Receiver { messages: self.messages, bell: Rc::new(self.bell), waiting: None }
+        Receiver { messages: self.messages, bell: self.bell, waiting: None }
     }
 }
 
 pub struct Receiver<T> {
     messages: mpsc::Receiver<T>,
-    bell: Rc<OwnedFd>,
+    bell: Arc<OwnedFd>,
     waiting: Option<Operation>,
 }
 
@@ -65,7 +64,7 @@ impl<T> Receiver<T> {
                 return Poll::Ready(message);
             }
             let waiting =
-                self.waiting.get_or_insert_with(|| Operation::readable(Rc::clone(&self.bell)));
+                self.waiting.get_or_insert_with(|| Operation::readable(Arc::clone(&self.bell)));
             // Whatever ended the wait, the cure is to quieten the bell and look again.
             let _ = ready!(waiting.poll(cx));
             let _ = rustix::io::read(&self.bell, &mut [0; 8]);

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use io_uring::{opcode, squeue, types::Fd};
@@ -19,17 +19,17 @@ pub(super) struct Operation {
 }
 
 impl Operation {
-    pub(super) fn accept(listener: Rc<dyn AsRawFd>) -> Self {
+    pub(super) fn accept(listener: Arc<OwnedFd>) -> Self {
         let storage = SockAddrStorage::zeroed();
         let peer = Peer { len: storage.size_of(), storage };
         Self::start(listener, Subject::Accept(Box::new(peer)))
     }
 
-    pub(super) fn connect(socket: Rc<OwnedFd>, address: SockAddr) -> Self {
+    pub(super) fn connect(socket: Arc<OwnedFd>, address: SockAddr) -> Self {
         Self::start(socket, Subject::Connect(Box::new(address)))
     }
 
-    pub(super) fn readable(fd: Rc<OwnedFd>) -> Self {
+    pub(super) fn readable(fd: Arc<OwnedFd>) -> Self {
         Self::start(fd, Subject::Readable)
     }
 
@@ -51,7 +51,7 @@ impl Operation {
         Poll::Ready(entry.finish())
     }
 
-    fn start(fd: Rc<dyn AsRawFd>, mut subject: Subject) -> Self {
+    fn start(fd: Arc<OwnedFd>, mut subject: Subject) -> Self {
         let request = subject.request(Fd(fd.as_raw_fd()));
         let entry = Entry { _fd: fd, subject, result: None, waker: None, is_abandoned: false };
         with_driver(|driver| {
@@ -102,7 +102,7 @@ impl Operations {
 }
 
 struct Entry {
-    _fd: Rc<dyn AsRawFd>,
+    _fd: Arc<OwnedFd>,
     subject: Subject,
     result: Option<i32>,
     waker: Option<Waker>,

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -32,10 +32,10 @@ impl Socket {
         if !address.is_unix() {
             Self::tune(&socket)?;
         }
-        let fd = Rc::new(OwnedFd::from(socket));
-        let mut connect = Operation::connect(Rc::clone(&fd), address);
+        let fd = Arc::new(OwnedFd::from(socket));
+        let mut connect = Operation::connect(Arc::clone(&fd), address);
         poll_fn(|cx| connect.poll(cx)).await?;
-        Rc::into_inner(fd).map(Self::adopt).ok_or_else(|| io::ErrorKind::ResourceBusy.into())
+        Arc::into_inner(fd).map(Self::adopt).ok_or_else(|| io::ErrorKind::ResourceBusy.into())
     }
 
     /// Sets our options on a TCP socket. Accepted sockets inherit them from their listener.
