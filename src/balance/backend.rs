@@ -90,6 +90,17 @@ pub struct Backend {
     pub token: u64,
 }
 
+impl Backend {
+    /// What its certificate should bear, unless the cluster says otherwise.
+    pub fn server_name(&self) -> String {
+        match (&self.host, &self.address) {
+            (Some(host), _) => host.to_string(),
+            (None, Address::Ip(address)) => address.ip().to_string(),
+            (None, Address::Unix(_)) => "localhost".into(),
+        }
+    }
+}
+
 /// Hands out ids whose low bits are a dense index, so that finding a backend needs no hashing.
 /// The high bits count the uses of that index, so that no id is given twice.
 #[derive(Debug, Default)]

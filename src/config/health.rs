@@ -50,7 +50,7 @@ pub struct HealthCheck {
 
 impl HealthCheck {
     pub fn expects(&self, status: u16) -> bool {
-        let default = [StatusRange { first: 200, last: 399 }];
+        let default = [StatusRange::new(200, 399)];
         let ranges =
             if self.expected_status.is_empty() { &default } else { &*self.expected_status };
         ranges.iter().any(|range| (range.first..=range.last).contains(&status))
@@ -102,6 +102,12 @@ pub enum OnUnhealthy {
 pub struct StatusRange {
     first: u16,
     last: u16,
+}
+
+impl StatusRange {
+    pub const fn new(first: u16, last: u16) -> Self {
+        Self { first, last }
+    }
 }
 
 impl FromStr for StatusRange {

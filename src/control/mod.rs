@@ -1,1 +1,3 @@
 //! All that is slow or rare: start-up, reloads, signals and merging.
+
+pub mod merge;

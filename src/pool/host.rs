@@ -40,11 +40,7 @@ impl Host {
             name: backend.name.as_ref().into(),
             token: backend.token,
             address: backend.address.clone(),
-            server_name: match (&backend.host, &backend.address) {
-                (Some(host), _) => ServerName::try_from(host.to_string()).ok(),
-                (None, Address::Ip(address)) => Some(address.ip().into()),
-                (None, Address::Unix(_)) => ServerName::try_from("localhost").ok(),
-            },
+            server_name: ServerName::try_from(backend.server_name()).ok(),
             shared,
             idle: RefCell::default(),
             patience: Cell::default(),

@@ -11,6 +11,7 @@ use crate::conn::tls::{ClientConfigs, Expiry, ServerTls};
 use crate::http::{Criticality, HeadLimits};
 use crate::id::{ClusterId, RouteId};
 use crate::pool;
+use crate::probe::Probe;
 use crate::route::Router;
 
 /// Built by control and shared by all shards. Each list is in the order of the configuration's.
@@ -56,6 +57,8 @@ pub struct ClusterPlan {
     pub name: String,
     pub setup: Arc<cluster::Setup>,
     pub pool: pool::Settings,
+    /// One for each of its balancing lanes.
+    pub probes: Vec<Arc<Probe>>,
     pub cookie: Option<Cookie>,
     /// For one shard.
     pub max_buffered: usize,
@@ -158,6 +161,10 @@ impl Plan {
             });
             let at = KeyPath::cluster(name).key("tls");
             let tls = cluster.tls.get().map(|tls| ClientConfigs::load(tls, &at, &mut system_roots));
+            let tls = tls.transpose()?;
+            let setup = cluster::Setup::new(&config, name, cluster, routes, resources);
+            let probes =
+                Probe::of_cluster(&config, &setup.balance, tls.as_ref(), &mut system_roots)?;
             let epoch = before.map_or(0, |(old, plan)| {
                 plan.pool.epoch + u32::from(!connects_alike(old, cluster))
             });
@@ -173,10 +180,11 @@ impl Plan {
                 id: before
                     .map_or_else(|| ClusterId(take_id(&mut self.next_id)), |(_, plan)| plan.id),
                 name: name.clone(),
-                setup: Arc::new(cluster::Setup::new(&config, name, cluster, routes, resources)),
+                setup: Arc::new(setup),
+                probes,
                 pool: pool::Settings {
                     protocol: cluster.protocol,
-                    tls: tls.transpose()?,
+                    tls,
                     proxy_protocol: cluster.proxy_protocol,
                     epoch,
                     limits: self.limits,

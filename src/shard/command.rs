@@ -11,6 +11,7 @@ use super::Plan;
 use crate::cluster;
 use crate::id::ClusterId;
 use crate::metrics::Delta;
+use crate::probe::Check;
 use crate::time::Time;
 
 pub enum Command {
@@ -22,6 +23,8 @@ pub enum Command {
     },
     /// A view of a cluster that the shard does not know waits for the plan that brings it.
     Views(Vec<(ClusterId, cluster::View)>),
+    /// Health checks to run now.
+    Checks(Vec<Check>),
     /// All that was counted since the last time.
     Collect(oneshot::Sender<Delta>),
     Ping(oneshot::Sender<()>),

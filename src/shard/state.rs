@@ -15,6 +15,7 @@ use super::{Command, ListenSocket, Plan};
 use crate::cluster::View;
 use crate::id::ClusterId;
 use crate::metrics::Counter;
+use crate::probe::Check;
 use crate::proxy::{Entrance, Routing, ShardCluster, ShardContext};
 use crate::runtime::{self, Receiver, now, sleep_until};
 use crate::time::Time;
@@ -62,6 +63,7 @@ impl Shard {
                 let _ = reply.send(());
             }
             Command::Views(views) => self.apply(views),
+            Command::Checks(checks) => checks.into_iter().for_each(Check::start),
             Command::Collect(reply) => {
                 self.context.count(Counter::Panics, runtime::take_panics());
                 let _ = reply.send(self.context.recorder.borrow_mut().take());

@@ -26,8 +26,8 @@ use self::member::Members;
 use self::outbox::Outbox;
 pub use self::rings::{BuiltRing, RingOrder};
 pub use self::status::{BackendStatus, State, Status};
-use super::Setup;
 use super::message::{Report, View};
+use super::{Backend, Setup};
 use crate::event::{Event, Severity};
 use crate::id::BackendId;
 use crate::time::Time;
@@ -78,6 +78,10 @@ impl Merged {
 
     pub fn setup(&self) -> &Setup {
         &self.setup
+    }
+
+    pub fn backend(&self, id: BackendId) -> Option<&Backend> {
+        self.members.get(id).map(|member| &*member.backend)
     }
 
     /// Keeps everything that is known about the backends.
