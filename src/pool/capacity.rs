@@ -13,6 +13,7 @@ pub(super) struct Capacity {
     /// By order of arrival.
     waiting: RefCell<BTreeMap<u64, Waker>>,
     arrivals: Cell<u64>,
+    arrivals_reported: Cell<u64>,
 }
 
 impl Capacity {
@@ -26,6 +27,10 @@ impl Capacity {
         if let Some((_, waker)) = self.waiting.borrow().first_key_value() {
             waker.wake_by_ref();
         }
+    }
+
+    pub(super) fn take_waits(&self) -> u64 {
+        self.arrivals.get() - self.arrivals_reported.replace(self.arrivals.get())
     }
 
     pub(super) fn join(&self) -> Place<'_> {

@@ -10,10 +10,11 @@ use std::time::Duration;
 use rustls::pki_types::ServerName;
 
 use super::capacity::Permit;
+use super::multiplex::Sessions;
 use super::patience::{Patience, with_margin};
 use super::{Link, Purpose, Shared};
 use crate::balance::{Address, Backend};
-use crate::config::Timeouts;
+use crate::config::{ClusterProtocol, Timeouts};
 use crate::conn::proxy_header::{self, Addresses};
 use crate::conn::{Fault, Stream, Target, dial, h1};
 use crate::runtime::{now, until};
@@ -25,7 +26,8 @@ pub struct Host {
     pub token: u64,
     address: Address,
     server_name: Option<ServerName<'static>>,
-    shared: Rc<Shared>,
+    pub(super) shared: Rc<Shared>,
+    pub(super) sessions: Sessions,
     /// The most recently used is last, and is used first, so that the surplus grows old and goes.
     idle: RefCell<VecDeque<Idle>>,
     patience: Cell<Patience>,
@@ -42,6 +44,7 @@ impl Host {
             address: backend.address.clone(),
             server_name: ServerName::try_from(backend.server_name()).ok(),
             shared,
+            sessions: Sessions::default(),
             idle: RefCell::default(),
             patience: Cell::default(),
             is_watched: Cell::new(false),
@@ -59,6 +62,9 @@ impl Host {
     /// A connection that is ready now, unless others have been waiting for one.
     #[inline]
     pub fn reuse(self: &Rc<Self>, purpose: Purpose) -> Option<Link> {
+        if self.is_multiplexed(purpose) {
+            return self.sessions.reuse(self.shared.settings.borrow().epoch);
+        }
         if purpose == Purpose::Tcp || self.shared.capacity.waiting() > 0 {
             return None;
         }
@@ -74,16 +80,20 @@ impl Host {
         timeouts: Timeouts,
         client: Addresses,
     ) -> Result<(Link, bool), Fault> {
+        if self.is_multiplexed(purpose) {
+            let target = self.target(purpose, &timeouts, client)?;
+            return Box::pin(self.connect_stream(target, timeouts)).await;
+        }
         let may_reuse = purpose != Purpose::Tcp && !must_be_new;
-        let permit = match self.wait_for_room(may_reuse, timeouts.connect).await? {
+        let find = || {
+            let idle = may_reuse.then(|| self.take_idle()).flatten().map(Room::Idle);
+            idle.or_else(|| Permit::take(&self.shared).map(Room::New))
+        };
+        let permit = match self.wait_for_room(find, timeouts.connect).await? {
             Room::Idle(link) => return Ok((link, false)),
             Room::New(permit) => permit,
         };
-        let stream = dial(self.target(purpose, &timeouts, client)?).await.inspect_err(|fault| {
-            if *fault == Fault::Shortage {
-                self.shared.evict();
-            }
-        })?;
+        let stream = self.dial(self.target(purpose, &timeouts, client)?).await?;
         let client = match purpose {
             Purpose::Tcp => h1::Client::tunnel(stream),
             _ => h1::Client::new(stream, self.shared.settings.borrow().limits, false),
@@ -111,6 +121,12 @@ impl Host {
         let expires = since.after(settings.idle_timeout).min(since.after(stated.map(with_margin)));
         self.idle.borrow_mut().push_back(Idle { stream, permit, since, expires });
         self.shared.capacity.wake_first();
+        self.watch();
+    }
+
+    /// Has its idle connections swept until it has none.
+    #[inline]
+    pub(super) fn watch(self: &Rc<Self>) {
         if !self.is_watched.replace(true) {
             self.shared.watch(Rc::clone(self));
         }
@@ -120,23 +136,41 @@ impl Host {
     pub(super) fn sweep(&self) -> bool {
         let mut idle = self.idle.borrow_mut();
         idle.retain(|connection| self.is_usable(connection));
-        self.is_watched.set(!idle.is_empty());
+        let has_idle_session =
+            self.sessions.sweep(&self.shared.settings.borrow(), self.is_retired.get());
+        self.is_watched.set(!idle.is_empty() || has_idle_session);
         self.is_watched.get()
     }
 
     pub(super) fn close_oldest(&self) -> bool {
-        self.is_watched.set(self.idle.borrow_mut().pop_front().is_some());
+        self.is_watched
+            .set(self.idle.borrow_mut().pop_front().is_some() || self.sessions.close_idle());
         self.is_watched.get()
     }
 
     pub(super) fn retire(&self) {
         self.is_retired.set(true);
         self.idle.take();
+        self.sessions.retire();
     }
 
     pub(super) fn cut(&self) {
         self.is_cut.set(true);
         self.retire();
+    }
+
+    pub(super) async fn dial(&self, target: Target) -> Result<Stream, Fault> {
+        dial(target).await.inspect_err(|fault| {
+            if *fault == Fault::Shortage {
+                self.shared.evict();
+            }
+        })
+    }
+
+    #[inline]
+    fn is_multiplexed(&self, purpose: Purpose) -> bool {
+        purpose == Purpose::Request
+            && self.shared.settings.borrow().protocol == ClusterProtocol::Http2
     }
 
     #[inline]
@@ -162,16 +196,13 @@ impl Host {
             && idle.permit.epoch == self.shared.settings.borrow().epoch
     }
 
-    async fn wait_for_room(
-        self: &Rc<Self>,
-        may_reuse: bool,
+    /// Gives what `find` does, after all who came earlier have had their turn.
+    pub(super) async fn wait_for_room<T>(
+        &self,
+        find: impl Fn() -> Option<T>,
         timeout: Option<Duration>,
-    ) -> Result<Room, Fault> {
+    ) -> Result<T, Fault> {
         let capacity = &self.shared.capacity;
-        let find = || {
-            let idle = may_reuse.then(|| self.take_idle()).flatten().map(Room::Idle);
-            idle.or_else(|| Permit::take(&self.shared).map(Room::New))
-        };
         if capacity.waiting() == 0
             && let Some(room) = find()
         {
@@ -182,7 +213,7 @@ impl Host {
         }
         let place = capacity.join();
         let room = poll_fn(|cx| {
-            place.is_first(cx).then(find).flatten().map_or(Poll::Pending, Poll::Ready)
+            place.is_first(cx).then(&find).flatten().map_or(Poll::Pending, Poll::Ready)
         });
         until(now() + timeout.unwrap_or(LONGEST_WAIT), room).await.ok_or(Fault::PoolFull)
     }
@@ -195,7 +226,11 @@ impl Host {
     ) -> Result<Target, Fault> {
         let settings = self.shared.settings.borrow();
         let tls = settings.tls.as_ref().map(|tls| {
-            let config = if purpose == Purpose::Tcp { &tls.tcp } else { &tls.http1 };
+            let config = match purpose {
+                Purpose::Tcp => &tls.tcp,
+                _ if self.is_multiplexed(purpose) => &tls.http2,
+                _ => &tls.http1,
+            };
             let name = tls.server_name.as_ref().or(self.server_name.as_ref());
             name.map(|name| (config.clone(), name.clone())).ok_or(Fault::Certificate)
         });

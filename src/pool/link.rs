@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use super::Host;
 use super::capacity::Permit;
-use crate::conn::{Fault, Piece, Side, h1};
+use crate::conn::{Fault, Piece, Side, h1, h2};
 use crate::http::{Request, Response};
 use crate::time::Time;
 
@@ -14,12 +14,14 @@ pub struct Link(Kind);
 
 enum Kind {
     Http1 { client: h1::Client, permit: Permit, host: Rc<Host> },
+    Http2(h2::Client),
 }
 
 macro_rules! on_client {
     ($kind:expr, $client:ident => $action:expr) => {
         match $kind {
             Kind::Http1 { client: $client, .. } => $action,
+            Kind::Http2($client) => $action,
         }
     };
 }
@@ -28,6 +30,11 @@ impl Link {
     #[inline]
     pub(super) fn http1(client: h1::Client, permit: Permit, host: Rc<Host>) -> Self {
         Self(Kind::Http1 { client, permit, host })
+    }
+
+    #[inline]
+    pub(super) fn http2(client: h2::Client) -> Self {
+        Self(Kind::Http2(client))
     }
 
     #[inline]
@@ -54,6 +61,7 @@ impl Link {
                     host.park(stream, permit, stated_timeout);
                 }
             }
+            Kind::Http2(_) => {}
         }
     }
 }

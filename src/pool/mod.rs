@@ -3,6 +3,7 @@
 mod capacity;
 mod host;
 mod link;
+mod multiplex;
 mod patience;
 
 pub use host::Host;
@@ -78,6 +79,11 @@ impl Pool {
     pub fn cut(&self, id: BackendId) -> bool {
         let host = self.hosts.borrow_mut().remove(&id).inspect(|host| host.cut());
         host.is_some_and(|host| Rc::strong_count(&host) > 1)
+    }
+
+    /// How many requests have had to wait at `max_connections` since the last call.
+    pub fn take_waits(&self) -> u64 {
+        self.shared.capacity.take_waits()
     }
 
     pub fn cut_all(&self) {

@@ -167,6 +167,7 @@ impl Entrance {
 }
 
 /// One client connection.
+#[derive(Clone)]
 pub struct Client {
     pub entrance: Rc<Entrance>,
     /// From the PROXY header, where there was one.

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustls::{HandshakeKind, ServerConnection};
 
-use super::http1;
+use super::{http1, http2};
 use crate::config::ListenerProtocol;
 use crate::conn::proxy_header::{self, Addresses};
+use crate::conn::tls::ALPN_HTTP2;
 use crate::conn::{Fault, Stream};
 use crate::metrics::{Close, Counter};
 use crate::proxy::{self, Client, Entrance, ShardContext};
@@ -57,7 +58,11 @@ pub(super) struct Connection {
 
 impl Connection {
     fn serve(mut self, protocol: ListenerProtocol) {
+        let alpn = self.stream.tls().and_then(|tls| tls.alpn_protocol());
         match protocol {
+            ListenerProtocol::Http if alpn == Some(ALPN_HTTP2) => {
+                runtime::spawn(http2::serve(self))
+            }
             ListenerProtocol::Http => runtime::spawn(http1::serve(self)),
             ListenerProtocol::Tcp => runtime::spawn(async move {
                 let reason = proxy::serve_tcp(&self.client, &mut self.stream).await;

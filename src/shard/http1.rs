@@ -5,12 +5,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::connection::Connection;
+use super::http2;
 use crate::config::HalfClose;
 use crate::conn::h1::{After, Server, ServerSettings};
 use crate::conn::{Fault, Stream};
 use crate::metrics::Close;
 use crate::proxy::{self, Failure};
-use crate::runtime::{Recycled, Timer, now};
+use crate::runtime::{self, Recycled, Timer, now};
 use crate::time::Time;
 
 /// Not an `async fn`, which would keep two copies of its argument.
@@ -20,6 +21,9 @@ pub(super) fn serve(mut connection: Connection) -> impl Future<Output = ()> {
         let mut silence = Close::HeadTimeout;
         loop {
             let ending = match poll_fn(|cx| connection.poll_idle(silence, &mut timer, cx)).await {
+                Ok(()) if silence == Close::HeadTimeout && connection.has_prior_knowledge() => {
+                    return runtime::spawn(http2::serve(connection));
+                }
                 Ok(()) => Recycled::new(connection.exchange(&mut timer)).await,
                 Err(reason) => Err((reason, After::Close)),
             };
@@ -44,16 +48,14 @@ impl Connection {
         let (stream, entrance) = (&mut self.stream, &self.client.entrance);
         let has_room = stream.poll_ready(cx).map_err(|_| Close::ClientAborted)?.is_ready();
         if has_room {
-            while stream.input.trim_ascii_start().is_empty() && stream.input.len() < MAX_BLANK_BYTES
-            {
+            while !has_begun(&stream.input) {
                 match stream.poll_fill(cx) {
                     Poll::Ready(Ok(true)) => {}
                     Poll::Ready(_) => return Poll::Ready(Err(Close::ClientClosed)),
                     Poll::Pending => break,
                 }
             }
-            if !stream.input.trim_ascii_start().is_empty() || stream.input.len() >= MAX_BLANK_BYTES
-            {
+            if has_begun(&stream.input) {
                 return Poll::Ready(Ok(()));
             }
         }
@@ -68,6 +70,11 @@ impl Connection {
         let (deadline, last_call) = (since.after(patience.get()), entrance.last_call.get());
         ready!(timer.poll_until(deadline.min(last_call), cx));
         Poll::Ready(Err(if last_call < deadline { Close::Shutdown } else { silence }))
+    }
+
+    /// Whether the client speaks HTTP/2 unasked. With TLS, only ALPN may say so.
+    fn has_prior_knowledge(&self) -> bool {
+        !self.client.is_tls && self.stream.input.starts_with(HTTP2_METHOD)
     }
 
     async fn exchange(&mut self, timer: &mut Timer) -> Result<(), (Close, After)> {
@@ -114,7 +121,7 @@ impl Connection {
         }
     }
 
-    async fn close(&mut self, after: After, timer: &mut Timer) {
+    pub(super) async fn close(&mut self, after: After, timer: &mut Timer) {
         let (stream, entrance) = (&mut self.stream, &self.client.entrance);
         let patience = entrance.setting(|listener| listener.body_timeout.get());
         let is_sent = poll_fn(|cx| {
@@ -149,6 +156,13 @@ impl Connection {
     }
 }
 
+/// Whether there is enough of a request to tell its version of HTTP.
+#[inline]
+fn has_begun(input: &[u8]) -> bool {
+    let may_be_http2 = input.len() < HTTP2_METHOD.len() && HTTP2_METHOD.starts_with(input);
+    input.len() >= MAX_BLANK_BYTES || !(may_be_http2 || input.trim_ascii_start().is_empty())
+}
+
 /// Ready at the end of input.
 fn discard(stream: &mut Stream, cx: &mut Context<'_>) -> Poll<()> {
     stream.input = Default::default();
@@ -156,6 +170,8 @@ fn discard(stream: &mut Stream, cx: &mut Context<'_>) -> Poll<()> {
     Poll::Ready(())
 }
 
+/// How HTTP/2's preface begins.
+const HTTP2_METHOD: &[u8] = b"PRI ";
 /// Some clients end a body with an empty line, which does not begin a request.
 const MAX_BLANK_BYTES: usize = 8;
 const LINGER_QUIET: Duration = Duration::from_secs(2);

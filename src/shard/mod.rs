@@ -4,6 +4,7 @@ mod accept;
 mod command;
 mod connection;
 mod http1;
+mod http2;
 mod state;
 mod ticker;
 

@@ -66,6 +66,8 @@ impl Shard {
             Command::Checks(checks) => checks.into_iter().for_each(Check::start),
             Command::Collect(reply) => {
                 self.context.count(Counter::Panics, runtime::take_panics());
+                let waits = self.clusters.values().map(|cluster| cluster.pool.take_waits()).sum();
+                self.context.count(Counter::BackendConnectionWaits, waits);
                 let _ = reply.send(self.context.recorder.borrow_mut().take());
             }
             Command::Ping(reply) => drop(reply.send(())),

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use super::{check_name, forbid};
-use crate::config::{Balance, Cluster, ClusterTls, KeyPath, Problem};
+use crate::config::{Balance, Cluster, ClusterProtocol, ClusterTls, KeyPath, Problem};
 
 pub(super) fn check(name: &str, cluster: &Cluster) -> Result<(), Problem> {
     let at = KeyPath::cluster(name);
@@ -10,6 +10,11 @@ pub(super) fn check(name: &str, cluster: &Cluster) -> Result<(), Problem> {
     check_backends(cluster, &at.key("backends"))?;
     if let Some(tls) = cluster.tls.get() {
         check_tls(tls, &at.key("tls"))?;
+    }
+    if cluster.protocol == ClusterProtocol::Http2 && cluster.proxy_protocol.is_some() {
+        let message = "a PROXY header names one client, but all share an HTTP/2 connection";
+        return Err(Problem::new(at.key("proxy_protocol"), message)
+            .help("have the backend read X-Forwarded-For, or use `protocol = \"http1\"`"));
     }
     if cluster.balance != Balance::Hash {
         forbid(&at, &[("hash_key", !cluster.hash_key.is_empty())], "needs `balance = \"hash\"`")?;

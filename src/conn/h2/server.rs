@@ -23,7 +23,9 @@ pub struct ServerSettings {
     pub idle_timeout: Option<Duration>,
     /// For a client that reads nothing.
     pub body_timeout: Option<Duration>,
+    /// The connection is to end once it has had a request, or at `last_call`.
     pub is_closing: bool,
+    pub last_call: Time,
 }
 
 /// Hands each request to `start` until the connection ends, and says why it did. Our last words
@@ -36,7 +38,7 @@ pub async fn serve(
     mut start: impl FnMut(Server),
 ) -> Close {
     let owner = Owner(Shared::new(Role::Server, limits));
-    let mut lifetime = Lifetime { leaving: None };
+    let mut lifetime = Lifetime { has_served: false, leaving: None };
     let close = poll_fn(|cx| {
         loop {
             let pumped = owner.0.borrow_mut().pump(stream, cx);
@@ -44,6 +46,7 @@ pub async fn serve(
                 return Poll::Ready(reason(failure, owner.0.borrow().connection.open_streams()));
             }
             while let Some(server) = Server::accept(&owner.0) {
+                lifetime.has_served = true;
                 start(server);
             }
             let mut shared = owner.0.borrow_mut();
@@ -98,6 +101,7 @@ side_by_field!(Server, channel);
 
 /// The timeouts of a connection, and the two steps by which we leave it.
 struct Lifetime {
+    has_served: bool,
     /// Why we have announced the end, and when we stop waiting for streams that crossed that.
     leaving: Option<(Close, Time)>,
 }
@@ -128,11 +132,11 @@ impl Lifetime {
         if is_idle && is_due(shared.used_at + SHRINK_AFTER) {
             connection.shrink();
         }
+        let must_close = settings.is_closing && (self.has_served || is_due(settings.last_call));
         if self.leaving.is_none()
-            && (settings.is_closing
-                || is_idle && is_due(shared.used_at.after(settings.idle_timeout)))
+            && (must_close || is_idle && is_due(shared.used_at.after(settings.idle_timeout)))
         {
-            let close = if settings.is_closing { Close::Shutdown } else { Close::IdleTimeout };
+            let close = if must_close { Close::Shutdown } else { Close::IdleTimeout };
             self.leaving = Some((close, now() + ROUND_TRIP));
             connection.announce_shutdown();
         }
