@@ -1,2 +1,119 @@
 //! The command line.
-pub mod simulate;
+
+mod actions;
+mod client;
+mod histogram;
+mod log;
+mod run;
+mod simulate;
+mod status;
+mod table;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+pub use self::run::services;
+use crate::config::Config;
+
+#[derive(Debug, Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Serve, from a configuration file or from --listen and --to
+    Run(run::Run),
+    /// Load a configuration and its certificates, and serve nothing
+    Check(run::File),
+    /// Show a running balancer's shards, backends, limits and breakers
+    Status(status::Status),
+    /// Show latency for each shard, and merged
+    Histogram(histogram::Histogram),
+    /// Read the configuration and its certificates again, closing no connection
+    Reload(actions::Reload),
+    /// Send a running balancer a whole configuration
+    Push(actions::Push),
+    /// Hand over to the binary now at the running one's path, refusing no connection
+    Upgrade(client::Admin),
+    /// Give a backend no new work, and let what it has finish
+    Drain {
+        #[command(flatten)]
+        backend: actions::Backend,
+        /// Return only when its work has finished
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Give a drained backend work again
+    Undrain(actions::Backend),
+    /// Replay a load trace against an autoscaling policy
+    Simulate(Box<simulate::Simulate>),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Run(run) => run.run().await,
+            Self::Check(file) => file.check(),
+            Self::Status(status) => status.run().await,
+            Self::Histogram(histogram) => histogram.run().await,
+            Self::Reload(reload) => reload.run().await,
+            Self::Push(push) => push.run().await,
+            Self::Upgrade(admin) => actions::upgrade(admin).await,
+            Self::Drain { backend, wait } => backend.act(&format!("/drain?wait={wait}")).await,
+            Self::Undrain(backend) => backend.act("/undrain").await,
+            Self::Simulate(simulate) => simulate.run(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "shardgate", &mut script);
+                print(String::from_utf8(script)?)
+            }
+            Self::Schema => print(serde_json::to_string_pretty(&Config::schema())?),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command.run());
+    // A read from a file system that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Like `println!`, but a reader that has seen enough, such as `head`, is no error.
+fn print(text: impl Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

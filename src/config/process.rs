@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BindAddress, Delay, OutputFile, Secret, Size, Textual, Timeout, textual};
+use super::{BindAddress, Delay, InputFile, OutputFile, Secret, Size, Textual, Timeout, textual};
 use crate::metrics::access_log;
 
 /// A name that is a token in a Structured Field, so it needs no quotes in `Proxy-Status`.
@@ -50,6 +50,8 @@ pub struct Admin {
     pub metrics_address: Option<BindAddress>,
     /// The bearer token that everything but `/live` and `/ready` then requires.
     pub token: Option<Secret>,
+    /// Directories in which a pushed configuration may name files that this one does not.
+    pub push_directories: Vec<InputFile>,
 }
 
 impl Default for Admin {
@@ -58,6 +60,7 @@ impl Default for Admin {
             address: BindAddress((Ipv4Addr::LOCALHOST, 9901).into()),
             metrics_address: None,
             token: None,
+            push_directories: Vec::new(),
         }
     }
 }

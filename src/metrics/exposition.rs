@@ -49,7 +49,10 @@ impl Family<'_> {
     }
 
     pub fn float(&mut self, labels: &[(&str, &str)], value: f64) {
-        self.line("", labels, None, &value.to_string());
+        match value {
+            f64::INFINITY => self.line("", labels, None, "+Inf"),
+            _ => self.line("", labels, None, &value.to_string()),
+        }
     }
 
     /// A histogram's series, in seconds.

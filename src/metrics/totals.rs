@@ -17,20 +17,11 @@ impl Totals {
         Self { shards: vec![ShardTotals::default(); shards], series: BTreeMap::new() }
     }
 
-    /// Requests of a series that no longer `exists` still count towards their shard.
-    pub fn absorb(
-        &mut self,
-        shard: usize,
-        delta: Delta,
-        exists: impl Fn(Series) -> bool,
-        now: Time,
-    ) {
+    pub fn absorb(&mut self, shard: usize, delta: Delta, now: Time) {
         for ((series, status), buckets) in &delta.requests {
-            if exists(*series) {
-                let totals = self.series.entry(*series).or_default();
-                *totals.codes.entry(*status).or_default() += buckets.count();
-                totals.latency += buckets;
-            }
+            let totals = self.series.entry(*series).or_default();
+            *totals.codes.entry(*status).or_default() += buckets.count();
+            totals.latency += buckets;
         }
         self.shards[shard].absorb(delta, now);
     }
@@ -130,28 +121,26 @@ mod tests {
     }
 
     #[test]
-    fn surviving_series_carry_on_and_removed_ones_stay_gone() {
+    fn surviving_series_carry_on_and_removed_ones_go() {
         let mut totals = Totals::new(2);
-        totals.absorb(0, delta(0, 200, 10), |_| true, Time::ZERO);
-        totals.absorb(1, delta(1, 200, 10), |_| true, Time::ZERO);
+        totals.absorb(0, delta(0, 200, 10), Time::ZERO);
+        totals.absorb(1, delta(1, 200, 10), Time::ZERO);
 
-        let exists = |series: Series| series.route() == Some(RouteId(0));
-        totals.retain(exists);
-        totals.absorb(1, delta(0, 200, 10), exists, Time::ZERO);
-        totals.absorb(1, delta(1, 200, 10), exists, Time::ZERO);
+        totals.retain(|series| series.route() == Some(RouteId(0)));
+        totals.absorb(1, delta(0, 200, 10), Time::ZERO);
 
         let counts: Vec<_> = totals.series.values().map(|series| series.codes[&200]).collect();
         assert_eq!(counts, [2]);
-        assert_eq!(totals.shards[1].total.count(), 3);
+        assert_eq!(totals.shards[1].total.count(), 2);
     }
 
     #[test]
     fn recent_latency_forgets_and_the_total_does_not() {
         let mut totals = Totals::new(1);
         let later = Time::ZERO + Duration::from_secs(11);
-        totals.absorb(0, delta(0, 200, 900), |_| true, Time::ZERO);
+        totals.absorb(0, delta(0, 200, 900), Time::ZERO);
         for micros in [20, 10, 20] {
-            totals.absorb(0, delta(0, 200, micros), |_| true, later);
+            totals.absorb(0, delta(0, 200, micros), later);
         }
         assert_eq!(totals.shards[0].recent(later).samples(), [(10, 1), (20, 2)]);
         assert_eq!(totals.shards[0].total.percentiles().max, 900);
@@ -162,9 +151,9 @@ mod tests {
         let (mut totals, mut recorder) = (Totals::new(1), Recorder::default());
         recorder.accepted();
         recorder.accepted();
-        totals.absorb(0, recorder.take(), |_| true, Time::ZERO);
+        totals.absorb(0, recorder.take(), Time::ZERO);
         recorder.closed(Close::IdleTimeout);
-        totals.absorb(0, recorder.take(), |_| true, Time::ZERO);
+        totals.absorb(0, recorder.take(), Time::ZERO);
         assert_eq!(totals.counters().open_connections(), 1);
         assert_eq!(totals.counters()[Close::IdleTimeout], 1);
     }

@@ -15,6 +15,7 @@ use crate::probe::Probe;
 use crate::route::Router;
 
 /// Built by control and shared by all shards. Each list is in the order of the configuration's.
+#[derive(Clone)]
 pub struct Plan {
     pub config: Arc<Config>,
     pub resources: Resources,
@@ -38,12 +39,14 @@ pub struct Resources {
     pub memory_bytes: u64,
 }
 
+#[derive(Clone)]
 pub struct ListenerPlan {
     pub tls: Option<ServerTls>,
     /// Counted only under `max_connections`, which has to be exact over all shards.
     pub open: Arc<AtomicU32>,
 }
 
+#[derive(Clone)]
 pub struct RoutePlan {
     pub id: RouteId,
     pub criticality: Option<Criticality>,
@@ -52,6 +55,7 @@ pub struct RoutePlan {
     timeouts: Vec<(usize, Timeouts)>,
 }
 
+#[derive(Clone)]
 pub struct ClusterPlan {
     pub id: ClusterId,
     pub name: String,
@@ -90,6 +94,21 @@ impl Plan {
         plan.add_routes(previous);
         plan.add_clusters(previous)?;
         Ok(plan)
+    }
+
+    /// This plan, with those clusters of its successor that it lacks; `None` if it lacks none.
+    pub fn with_clusters_of(&self, next: &Self) -> Option<Self> {
+        let is_new = |cluster: &&ClusterPlan| !self.config.clusters.contains_key(&cluster.name);
+        next.clusters.iter().find(is_new)?;
+        let mut plan = self.clone();
+        let config = Arc::make_mut(&mut plan.config);
+        for cluster in next.clusters.iter().filter(is_new) {
+            config
+                .clusters
+                .insert(cluster.name.clone(), next.config.clusters[&cluster.name].clone());
+            plan.clusters.push(cluster.clone());
+        }
+        Some(plan)
     }
 
     /// Every certificate that we present.

@@ -15,6 +15,7 @@ use super::files::{self, Expiry};
 use super::{ALPN_HTTP1, ALPN_HTTP2, provider};
 use crate::config::{ClientAuth, KeyPath, ListenerProtocol, ListenerTls, Problem};
 
+#[derive(Clone)]
 pub struct ServerTls {
     pub config: Arc<ServerConfig>,
     pub expiries: Vec<Expiry>,

@@ -1,0 +1,139 @@
+//! `run` and `check`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::Level;
+
+use super::log::Log;
+use crate::admin;
+use crate::config::Source;
+use crate::control::{Context, Control, Loaded, Options, Origin, Phase, Service};
+
+#[derive(Debug, clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    file: File,
+    /// With no file: an address to listen on, such as 127.0.0.1:8080 or :8080
+    #[arg(long, value_name = "ADDR", requires = "to", conflicts_with = "config")]
+    listen: Vec<String>,
+    /// With no file: the backends to balance over
+    #[arg(long, value_name = "BACKEND", num_args = 1.., value_delimiter = ',', requires = "listen")]
+    to: Vec<String>,
+    /// With no file: the admin server's address [default: 127.0.0.1:9901]
+    #[arg(long, value_name = "ADDR", requires = "listen", conflicts_with = "config")]
+    admin: Option<String>,
+    /// With no file: how many shards [default: one per usable core]
+    #[arg(long, value_name = "N", requires = "listen", conflicts_with = "config")]
+    shards: Option<usize>,
+    /// The least important messages to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", env = "SHARDGATE_LOG", default_value = "info")]
+    log_level: Level,
+}
+
+impl Run {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let origin = match self.listen.is_empty() {
+            true => self.file.origin()?,
+            false => Origin::Text(Source::from_flags(
+                &self.listen,
+                &self.to,
+                self.admin.as_deref(),
+                self.shards,
+            )),
+        };
+        let _log = Log::start(self.log_level)?;
+        serve(origin).await
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct File {
+    /// The configuration: TOML, or JSON if its name ends in .json
+    #[arg(long, short, value_name = "FILE", default_value = DEFAULT_FILE)]
+    config: PathBuf,
+}
+
+impl File {
+    pub fn check(self) -> anyhow::Result<()> {
+        let source = self.origin()?.read().map_err(anyhow::Error::msg)?;
+        let loaded = Loaded::load(source, None).map_err(anyhow::Error::msg)?;
+        loaded.rendered_warnings().iter().for_each(|warning| eprintln!("{warning}"));
+        // A running balancer only warns, so that one lapsed certificate cannot take down the rest.
+        if let Some(expired) = loaded.expired_certificates().next() {
+            bail!("{expired}");
+        }
+        let config = loaded.config();
+        super::print(format!(
+            "{} is valid: {} listener(s), {} route(s), {} cluster(s)",
+            self.config.display(),
+            config.listeners.len(),
+            config.routes.len(),
+            config.clusters.len(),
+        ))
+    }
+
+    fn origin(&self) -> anyhow::Result<Origin> {
+        ensure!(
+            self.config.as_os_str() != DEFAULT_FILE || self.config.exists(),
+            "there is no {DEFAULT_FILE} here\n\
+             Name a file with --config, or serve without one: \
+             shardgate run --listen 127.0.0.1:8080 --to 127.0.0.1:3000"
+        );
+        Ok(Origin::File(self.config.clone()))
+    }
+}
+
+/// Everything that runs beside the shards and follows the configuration.
+pub fn services(_context: &Context) -> Vec<Box<dyn Service>> {
+    vec![]
+}
+
+async fn serve(origin: Origin) -> anyhow::Result<()> {
+    // Until these exist, each of the signals would kill the process.
+    let [reload, reopen, upgrade, terminate, interrupt] = [
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::user_defined1())?,
+        signal(SignalKind::user_defined2())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    ];
+    let control = Control::start(Options { origin, services }).await?;
+    let admin = tokio::spawn(admin::serve(Arc::clone(&control)));
+
+    // The journal has the outcome of each action.
+    let actions = async {
+        tokio::join!(
+            on_each(reload, async || drop(control.reload().await)),
+            on_each(reopen, async || drop(control.reopen_access_log().await)),
+            on_each(upgrade, async || drop(control.upgrade().await)),
+            on_each(terminate, async || control.stop()),
+        )
+    };
+    tokio::select! {
+        _ = actions => {}
+        () = control.stopped() => {}
+        () = interrupted_twice(interrupt, &control) => bail!("interrupted, with work in flight"),
+    }
+    let _ = tokio::time::timeout(LAST_REPLIES_WAIT, admin).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn on_each(mut signal: Signal, action: impl AsyncFn()) {
+    while signal.recv().await.is_some() {
+        action().await;
+    }
+}
+
+async fn interrupted_twice(mut interrupt: Signal, control: &Control) {
+    while interrupt.recv().await.is_some() && control.phase() < Phase::Finishing {
+        control.stop_now();
+    }
+}
+
+const DEFAULT_FILE: &str = "shardgate.toml";
+const LAST_REPLIES_WAIT: Duration = Duration::from_secs(1);
