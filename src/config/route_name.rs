@@ -7,8 +7,14 @@ use super::{Conditions, Config, OneOrMany, Route, ValueTest};
 
 impl Config {
     pub(super) fn name_the_unnamed(&mut self) {
+        // Only addresses with port 0 can repeat.
+        let mut seen = BTreeMap::<String, usize>::new();
         for listener in self.listeners.iter_mut().filter(|listener| listener.name.is_empty()) {
-            listener.name = listener.address.first().map(ToString::to_string).unwrap_or_default();
+            let address = listener.address.first().map(ToString::to_string).unwrap_or_default();
+            listener.name = match seen.entry(address.clone()).and_modify(|n| *n += 1).or_insert(1) {
+                1 => address,
+                count => format!("{address} #{count}"),
+            };
         }
         let mut taken: HashSet<_> = self.routes.iter().map(|route| route.name.clone()).collect();
         let mut repeats = BTreeMap::<String, usize>::new();
