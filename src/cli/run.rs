@@ -11,6 +11,7 @@ use tracing::Level;
 use super::log::Log;
 use crate::admin;
 use crate::config::Source;
+use crate::control::store::Stores;
 use crate::control::{Context, Control, Loaded, Options, Origin, Phase, Service};
 
 #[derive(Debug, clap::Args)]
@@ -88,8 +89,8 @@ impl File {
 }
 
 /// Everything that runs beside the shards and follows the configuration.
-pub fn services(_context: &Context) -> Vec<Box<dyn Service>> {
-    vec![]
+pub fn services(context: &Context) -> Vec<Box<dyn Service>> {
+    vec![Box::new(Stores::new(context))]
 }
 
 async fn serve(origin: Origin) -> anyhow::Result<()> {

@@ -16,6 +16,7 @@ mod shards;
 mod sockets;
 mod start;
 pub mod status;
+pub mod store;
 mod upgrade;
 mod watch;
 

@@ -16,6 +16,7 @@ use crate::conn::proxy_header::Addresses;
 use crate::http::{Fields, Name};
 use crate::id::Place;
 use crate::metrics::{Counter, Recorder};
+use crate::policy::rate_limit::Memo;
 use crate::route::Matcher;
 use crate::runtime::{self, now};
 use crate::time::Time;
@@ -119,12 +120,15 @@ pub struct Routing {
     /// In the plan's order.
     pub clusters: Vec<Rc<ShardCluster>>,
     pub(super) matcher: RefCell<Matcher>,
+    /// For each route's rate limit.
+    pub(super) memos: RefCell<Vec<Memo>>,
 }
 
 impl Routing {
     pub fn new(plan: Arc<Plan>, clusters: Vec<Rc<ShardCluster>>) -> Rc<Self> {
         let matcher = RefCell::new(Matcher::new(Arc::clone(&plan.router)));
-        Rc::new(Self { plan, clusters, matcher })
+        let memos = RefCell::new(vec![Memo::default(); plan.routes.len()]);
+        Rc::new(Self { plan, clusters, matcher, memos })
     }
 }
 

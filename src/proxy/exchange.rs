@@ -39,7 +39,15 @@ pub async fn serve<D: Downstream>(
 ) -> Result<(), Failure> {
     let (routing, listener) = client.entrance.routing();
     let mut summary = Summary::new(now(), client.addresses.source.ip(), Phase::Routing);
-    let result = match route(client, &routing, listener, exchange, &mut summary) {
+    let mut found = find_route(client, &routing, listener, exchange, &mut summary);
+    if let Ok((route, _)) = found
+        && routing.plan.rate_limits.of(route).is_some()
+    {
+        let (context, request) = (client.entrance.context, &exchange.request);
+        found = routing.limit_rate(context, route, request, timer, &mut summary).await.and(found);
+    }
+    let routed = found.and_then(|found| follow(client, &routing, found, exchange, &mut summary));
+    let result = match routed {
         Ok(Routed::Forward(order)) => {
             let (routing, summary) = (&*routing, &mut summary);
             Forward { client, routing, listener, order, exchange, down, timer, summary }.run().await
@@ -48,6 +56,7 @@ pub async fn serve<D: Downstream>(
             let Exchange { request, response, variables, .. } = exchange;
             let body =
                 Buffer::copy_of(routing.plan.router.edits(route).answer(response, variables));
+            routing.describe_rate_limit(&summary, &mut response.fields);
             send_reply(client, request, response, body, down, &mut summary);
             Ok(())
         }
@@ -86,13 +95,13 @@ pub(super) struct Order {
 }
 
 #[inline]
-fn route(
+fn find_route(
     client: &Client,
     routing: &Routing,
     listener: usize,
     exchange: &mut Exchange,
     summary: &mut Summary,
-) -> Result<Routed, Failure> {
+) -> Result<(usize, Origin), Failure> {
     let Exchange { request, variables, as_received, .. } = exchange;
     let (plan, peer) = (&*routing.plan, client.addresses.source.ip());
     let rng = &mut *client.entrance.context.rng.borrow_mut();
@@ -122,8 +131,23 @@ fn route(
     let mut matcher = routing.matcher.borrow_mut();
     let route = matcher.find(listener, request, origin.ip).map_err(Failure::Unrouted)?;
     summary.route = Some(route);
-    let edits = plan.router.edits(route);
-    edits.capture(request, origin.ip, origin.is_https, variables);
+    plan.router.edits(route).capture(request, origin.ip, origin.is_https, variables);
+    Ok((route, origin))
+}
+
+/// Picks the route's cluster, and makes the request ready for it.
+#[inline]
+fn follow(
+    client: &Client,
+    routing: &Routing,
+    (route, origin): (usize, Origin),
+    exchange: &mut Exchange,
+    summary: &mut Summary,
+) -> Result<Routed, Failure> {
+    let Exchange { request, variables, .. } = exchange;
+    let (plan, peer) = (&*routing.plan, client.addresses.source.ip());
+    let rng = &mut *client.entrance.context.rng.borrow_mut();
+    let mut matcher = routing.matcher.borrow_mut();
     let cluster = match matcher.action(route, request, origin.ip, rng) {
         Action::Answer => return Ok(Routed::Answer(route)),
         Action::Forward { cluster, fallback } => {
@@ -139,7 +163,7 @@ fn route(
     });
     let criticality = origin.criticality.or(plan.routes[route].criticality).unwrap_or_default();
     forwarding::add(&mut request.fields, peer, client.is_tls, criticality);
-    edits.edit_request(request, variables).map_err(Failure::Unrouted)?;
+    plan.router.edits(route).edit_request(request, variables).map_err(Failure::Unrouted)?;
     Ok(Routed::Forward(Order { route, cluster, origin, criticality, hash, affinity }))
 }
 
@@ -212,6 +236,7 @@ fn tell(
     }
 
     failure.write_reply(routing.plan.config.name.as_str(), response);
+    routing.describe_rate_limit(summary, &mut response.fields);
     if let Some(route) = summary.route {
         routing.plan.router.edits(route).edit_response(response, variables);
     }

@@ -24,6 +24,7 @@ pub enum Failure {
     /// The connection's certificate is not for this host, and another one is.
     Misdirected,
     Unrouted(Miss),
+    RateLimited,
     Refused(Refusal),
     Backend(Fault),
     /// No response head in time.
@@ -84,7 +85,7 @@ impl Failure {
             Self::Client(_) | Self::ClientDeadline => Close::ClientAborted,
             Self::HeadTimeout => Close::HeadTimeout,
             Self::ClientStalled => Close::BodyTimeout,
-            Self::LastHop => Close::Completed,
+            Self::LastHop | Self::RateLimited => Close::Completed,
             Self::Misdirected | Self::Unrouted(_) => Close::NoRoute,
             Self::Refused(_) | Self::Backend(Fault::Shortage | Fault::PoolFull) => Close::NoBackend,
             Self::Backend(_) | Self::Timeout | Self::BackendStalled => Close::BackendFailed,
@@ -141,6 +142,7 @@ impl Failure {
             Self::Misdirected => (421, REQUEST, "this host needs a connection of its own"),
             Self::Unrouted(miss @ Miss::NoRoute) => (404, "destination_not_found", miss.as_str()),
             Self::Unrouted(miss) => (400, REQUEST, miss.as_str()),
+            Self::RateLimited => (429, REQUEST, "too many requests: over the rate limit"),
             Self::Refused(refusal) => describe_refusal(refusal),
             Self::Backend(fault) => {
                 let (status, error) = describe_fault(fault);

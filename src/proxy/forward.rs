@@ -289,6 +289,7 @@ impl<'a, D: Downstream> Forward<'a, D> {
             let write = |out: &mut Vec<u8>| cookie.write(leg.host.token, is_https, out);
             response.fields.add_with(name, name.as_str().as_bytes(), write);
         }
+        self.routing.describe_rate_limit(self.summary, &mut response.fields);
         plan.router.edits(self.order.route).edit_response(response, variables);
         self.client.entrance.context.add_date(&mut response.fields);
         self.down.send_head(response);

@@ -9,6 +9,7 @@ mod forward;
 mod forwarding;
 mod log;
 mod plan;
+mod rate_limit;
 mod relay;
 mod shard_cluster;
 mod summary;

@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicU32;
 
 use crate::balance::Cookie;
 use crate::cluster;
-use crate::config::{self, Config, KeyPath, Problem, Timeouts};
+use crate::config::{self, Config, KeyPath, Problem, StoreAccess, Timeouts};
 use crate::conn::tls::{ClientConfigs, Expiry, ServerTls};
 use crate::http::{Criticality, HeadLimits};
 use crate::id::{ClusterId, RouteId};
+use crate::policy::rate_limit::RateLimits;
 use crate::pool;
 use crate::probe::Probe;
 use crate::route::Router;
@@ -23,6 +24,9 @@ pub struct Plan {
     pub listeners: Vec<ListenerPlan>,
     pub routes: Vec<RoutePlan>,
     pub clusters: Vec<ClusterPlan>,
+    pub rate_limits: Arc<RateLimits>,
+    /// By name.
+    pub stores: HashMap<String, StoreAccess>,
     pub limits: HeadLimits,
     /// Whether any backend is told which address its client connected to.
     pub sends_proxy_headers: bool,
@@ -79,7 +83,11 @@ impl Plan {
             bytes: config.limits.head_size.get() as usize,
             fields: config.limits.head_fields.get(),
         };
+        let stores = config.stores.iter().map(|(name, it)| Ok((name.clone(), it.access(name)?)));
+        let earlier_limits = previous.map(|previous| &*previous.rate_limits);
         let mut plan = Self {
+            stores: stores.collect::<Result<_, Problem>>()?,
+            rate_limits: Arc::new(RateLimits::new(&config, earlier_limits, rand::random())),
             router: Arc::new(Router::new(&config)?),
             listeners: Vec::new(),
             routes: Vec::new(),

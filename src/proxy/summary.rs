@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Failure, Plan};
 use crate::metrics::access_log::{Phase, Record};
 use crate::metrics::{CLIENT_GONE, Series};
+use crate::policy::rate_limit::Verdict;
 use crate::pool::Host;
 use crate::time::Time;
 
@@ -15,6 +16,7 @@ pub(super) struct Summary {
     pub(super) client: IpAddr,
     /// Indexes in the plan.
     pub(super) route: Option<usize>,
+    pub(super) rate_limit: Option<Verdict>,
     pub(super) cluster: Option<usize>,
     /// The last one tried.
     pub(super) backend: Option<Rc<Host>>,
@@ -37,6 +39,7 @@ impl Summary {
             started,
             client,
             route: None,
+            rate_limit: None,
             cluster: None,
             backend: None,
             attempts: 0,

@@ -22,12 +22,6 @@ impl Edits {
         Self(is_needed.then(|| Box::new(Changes::new(route))))
     }
 
-    /// Whether the request must have its `X-Request-Id` before it is captured.
-    #[inline]
-    pub fn uses_request_id(&self) -> bool {
-        self.0.as_ref().is_some_and(|changes| changes.uses_request_id)
-    }
-
     /// Notes what the edits will need of the request, if anything.
     #[inline]
     pub fn capture(&self, request: &Request, client: IpAddr, https: bool, into: &mut Variables) {
@@ -90,7 +84,6 @@ struct Changes {
     redirect: Option<Redirect>,
     reply: Option<Reply>,
     reads_request: bool,
-    uses_request_id: bool,
 }
 
 impl Changes {
@@ -105,7 +98,7 @@ impl Changes {
             .flat_map(|edits| edits.set.values().chain(edits.add.values().flat_map(|all| &all[..])))
             .chain([&rewrite.path_prefix, &rewrite.path, &rewrite.host].into_iter().flatten())
             .chain(redirect.iter().map(|redirect| &redirect.to));
-        let used: Vec<_> = templates.flat_map(variables_in).collect();
+        let has_variables = templates.flat_map(variables_in).next().is_some();
         Self {
             rewrite: rewrite.clone(),
             prefixes,
@@ -113,10 +106,7 @@ impl Changes {
             response: response_headers.clone(),
             redirect: redirect.clone(),
             reply: route.reply.clone(),
-            reads_request: !used.is_empty()
-                || rewrite.path_prefix.is_some()
-                || rewrite.path.is_some(),
-            uses_request_id: used.contains(&Variable::RequestId),
+            reads_request: has_variables || rewrite.path_prefix.is_some() || rewrite.path.is_some(),
         }
     }
 

@@ -4,5 +4,8 @@
 // Public, so that a fixture is not dead code while the tests that use it are being changed.
 pub mod support;
 
+mod config;
 mod fixtures;
 mod operations;
+mod rate_limits;
+mod routing;

@@ -71,6 +71,7 @@ fn check_action(route: &Route, at: &KeyPath) -> Result<(), Problem> {
         ("fallback", route.fallback.is_some()),
         ("rewrite", route.rewrite != Rewrite::default()),
         ("request_headers", route.request_headers != FieldEdits::default()),
+        ("max_request_body", route.max_request_body.is_some()),
         ("criticality", route.criticality.is_some()),
         ("health_check", route.health_check.get().is_some()),
         ("timeout", route.timeout.is_some()),
