@@ -6,6 +6,7 @@ pub mod support;
 
 mod config;
 mod fixtures;
+mod http2;
 mod operations;
 mod rate_limits;
 mod routing;
