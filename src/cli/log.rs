@@ -14,7 +14,7 @@ pub struct Log(LogWriter);
 
 impl Log {
     pub fn start(level: Level) -> io::Result<Self> {
-        let writer = LogWriter::start("log", Some(Sink::standard(io::stderr())?))?;
+        let writer = LogWriter::start("log", QUEUED_MESSAGES, Some(Sink::standard(io::stderr())?))?;
         let queue = writer.sender();
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(move || Message(queue.clone()))
@@ -53,3 +53,6 @@ impl io::Write for Message {
         Ok(())
     }
 }
+
+/// Room for a message about each backend of a very large configuration. More are dropped.
+const QUEUED_MESSAGES: usize = 16_384;

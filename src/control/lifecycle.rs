@@ -1,7 +1,7 @@
 //! Readiness, housekeeping, and the way to the exit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -24,7 +24,6 @@ pub enum Phase {
     Finishing,
     /// The same, because a new process has taken over.
     Replaced,
-    Stopped,
 }
 
 impl Control {
@@ -43,7 +42,7 @@ impl Control {
     }
 
     pub async fn stopped(&self) {
-        self.reached(Phase::Stopped).await;
+        let _ = self.has_stopped.subscribe().wait_for(|&has_stopped| has_stopped).await;
     }
 
     /// An error says why not.
@@ -63,7 +62,7 @@ impl Control {
         if !matches!(self.phase(), Phase::Serving | Phase::Replaced) {
             return Err("shutting down".into());
         }
-        match self.readiness.0.load(Ordering::Relaxed) {
+        match self.had_first_round.load(Ordering::Relaxed) {
             true => Ok(()),
             false => Err("waiting for the first round of discovery and health checks".into()),
         }
@@ -75,6 +74,7 @@ impl Control {
             sleep(READINESS_POLL).await;
         }
         self.merge.ready().await;
+        self.had_first_round.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn advance(&self, phase: Phase) {
@@ -87,17 +87,13 @@ impl Control {
 
     /// Runs from the moment that the shards accept until the process may exit.
     pub(super) async fn supervise(self: Arc<Self>) {
-        let become_ready = async {
-            self.first_round().await;
-            self.readiness.set();
-        };
         tokio::select! {
-            _ = async { tokio::join!(become_ready, self.keep_house(), self.watch_files()) } => {}
+            _ = async { tokio::join!(self.first_round(), self.keep_house(), self.watch_files()) } => {}
             () = self.wind_down() => {}
         }
         let control = Arc::clone(&self);
         blocking(move || control.access_log.flush()).await;
-        self.advance(Phase::Stopped);
+        self.has_stopped.send_replace(true);
     }
 
     async fn keep_house(&self) {
@@ -138,16 +134,6 @@ impl Control {
             tracing::warn!("cut {cut} connection(s) that were still open at `shutdown.timeout`");
         }
         join_all(self.services.iter().map(|service| service.stop())).await;
-    }
-}
-
-/// Set once: a cluster that a reload adds must not take the whole balancer out of service.
-#[derive(Debug, Default)]
-pub(super) struct Readiness(AtomicBool);
-
-impl Readiness {
-    pub fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
     }
 }
 

@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use super::machine;
 use super::names::Names;
 use super::sockets::{Purpose, Role};
-use super::watch::Snapshot;
 use crate::config::{Config, KeyPath, Problem, Reference, Secret, Source};
 use crate::shard::Plan;
 
@@ -86,27 +85,6 @@ impl Loaded {
         let metrics = admin.metrics_address;
         wanted.extend(metrics.map(|address| Purpose { role: Role::Metrics, address: address.0 }));
         wanted
-    }
-
-    /// How the files that a reload would read look now. Discovery watches its own.
-    pub(super) fn snapshot(&self, origin: &Origin) -> Snapshot {
-        let config = self.config();
-        let mut files = Vec::new();
-        for tls in config.listeners.iter().filter_map(|listener| listener.tls.as_ref()) {
-            files.extend(tls.certificates.iter().flat_map(|pair| [&pair.cert, &pair.key]));
-            files.extend(&tls.client_ca);
-        }
-        for tls in config.clusters.values().filter_map(|cluster| cluster.tls.get()) {
-            files.extend([&tls.ca, &tls.cert, &tls.key].into_iter().flatten());
-        }
-        if let Some(Secret::File(file)) = &config.admin.token {
-            files.push(file);
-        }
-        let mut paths: Vec<_> = files.into_iter().map(|file| file.to_path_buf()).collect();
-        if let Origin::File(path) = origin {
-            paths.push(path.clone());
-        }
-        Snapshot::of(paths)
     }
 }
 

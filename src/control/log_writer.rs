@@ -23,8 +23,9 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
-    pub fn start(name: &'static str, sink: Option<Sink>) -> io::Result<Self> {
-        let (batches, queue) = mpsc::sync_channel(QUEUED_BATCHES);
+    /// The queue holds this many `batches`.
+    pub fn start(name: &'static str, batches: usize, sink: Option<Sink>) -> io::Result<Self> {
+        let (batches, queue) = mpsc::sync_channel(batches);
         let (on_flush, flushed) = mpsc::sync_channel(1);
         let shared = Arc::new(Shared { sink: Mutex::new(sink.map(Arc::new)), lost: 0.into() });
         let writer = Arc::clone(&shared);
@@ -143,7 +144,6 @@ impl Shared {
     }
 }
 
-const QUEUED_BATCHES: usize = 512;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[cfg(test)]
@@ -156,7 +156,7 @@ mod tests {
     fn batches_follow_a_switch() {
         let dir = tempfile::tempdir().unwrap();
         let [first, second] = ["a", "b"].map(|name| dir.path().join(name));
-        let writer = LogWriter::start("log", None).unwrap();
+        let writer = LogWriter::start("log", 4, None).unwrap();
         for (path, line) in [(&first, "one\n"), (&second, "two\n")] {
             writer.switch(Some(Sink::open(path).unwrap()));
             writer.sender().try_send(line.into()).unwrap();
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn lines_that_a_full_disk_refuses_are_counted() {
         let full = Sink::open(Path::new("/dev/full")).unwrap();
-        let writer = LogWriter::start("log", Some(full)).unwrap();
+        let writer = LogWriter::start("log", 4, Some(full)).unwrap();
         writer.sender().try_send("one\ntwo\n".into()).unwrap();
         writer.flush();
         assert_eq!(writer.lost_lines(), 2);

@@ -59,6 +59,11 @@ pub fn features(config: &Config) -> anyhow::Result<Features> {
     })
 }
 
+pub fn resident_bytes() -> Option<u64> {
+    let pages: u64 = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64)
+}
+
 fn memory_bytes() -> u64 {
     let machine = rustix::system::sysinfo();
     let installed = (machine.totalram as u64).saturating_mul(machine.mem_unit.into());

@@ -1,7 +1,7 @@
 //! All that is slow or rare: starting, reloading, upgrading and stopping, and merging what the
 //! shards report. It runs on a single-threaded tokio runtime; heavy steps go to blocking threads.
 
-mod change;
+mod action;
 mod handover;
 mod journal;
 mod lifecycle;
@@ -10,6 +10,7 @@ mod log_writer;
 mod machine;
 pub mod merge;
 mod names;
+mod reload;
 mod scrape;
 mod service;
 mod shards;
@@ -20,11 +21,13 @@ pub mod store;
 mod upgrade;
 mod watch;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 
-pub use self::change::{Done, Push, Refusal};
+pub use self::action::{Done, Refusal};
+pub use self::reload::Push;
 pub use self::journal::{Entry, Journal};
 pub use self::lifecycle::Phase;
 pub use self::load::{Loaded, Origin};
@@ -38,15 +41,17 @@ pub struct Control {
     origin: Origin,
     started_at: Timestamp,
     phase: tokio::sync::watch::Sender<Phase>,
+    has_stopped: tokio::sync::watch::Sender<bool>,
     /// Held through each change, so that they happen one at a time.
     changing: tokio::sync::Mutex<()>,
     loaded: Mutex<Arc<Loaded>>,
-    history: Mutex<change::History>,
+    history: Mutex<reload::History>,
     sockets: tokio::sync::watch::Sender<Sockets>,
     shards: shards::Shards,
     merge: merge::Handle,
     services: Vec<Box<dyn Service>>,
-    readiness: lifecycle::Readiness,
+    /// Set once: a cluster that a reload adds must not take the whole balancer out of service.
+    had_first_round: AtomicBool,
     journal: Journal,
     access_log: LogWriter,
 }

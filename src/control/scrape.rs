@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use rustix::time::{ClockId, clock_gettime};
 
-use super::{Control, Loaded, blocking, lock};
+use super::{Control, Loaded, blocking, lock, machine};
 use crate::balance::BackendStatus;
 use crate::cluster::{self, Counts, Refusal, RouteStatus};
 use crate::http::Criticality;
@@ -45,6 +46,13 @@ impl Control {
         out.gauge("ready", "Whether /ready answers 200").int(&[], self.ready().is_ok().into());
         out.gauge("descriptor_limit", "The most files and sockets that may be open")
             .int(&[], loaded.plan.resources.descriptors as u64);
+
+        let cpu = clock_gettime(ClockId::ProcessCPUTime);
+        out.counter("cpu_seconds_total", "CPU time used, in user space and in the kernel")
+            .float(&[], cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9);
+        if let Some(bytes) = machine::resident_bytes() {
+            out.gauge("resident_memory_bytes", "Memory in use").int(&[], bytes);
+        }
 
         let history = lock(&self.history);
         let mut reloads = out.counter("config_reloads_total", "Reloads and pushes");

@@ -2,6 +2,7 @@
 //! reloads and upgrades, for as long as the configuration names its address.
 
 use std::io;
+use std::mem::discriminant;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -77,6 +78,10 @@ impl Purpose {
         matches!(self.role, Role::Listener { .. })
     }
 
+    fn is_like(&self, other: &Self) -> bool {
+        discriminant(&self.role) == discriminant(&other.role)
+    }
+
     fn explain(&self, error: &io::Error) -> anyhow::Error {
         let (address, port) = (self.address, self.address.port());
         let key = match self.role {
@@ -144,7 +149,7 @@ impl Group {
     fn bind(purpose: Purpose, beside_ours: bool) -> anyhow::Result<Self> {
         let first = || -> io::Result<(SocketAddr, TcpListener)> {
             let socket = listen_patiently(purpose.address, beside_ours)?;
-            socket.set_reuse_port(purpose.is_listener())?;
+            socket.set_reuse_port(true)?;
             let socket = TcpListener::from(socket);
             Ok((socket.local_addr()?, socket))
         };
@@ -153,16 +158,14 @@ impl Group {
     }
 
     fn serves(&self, wanted: &Purpose) -> bool {
-        let both_listeners = self.purpose.is_listener() && wanted.is_listener();
         self.purpose == *wanted
-            || self.bound == wanted.address && (both_listeners || self.purpose.role == wanted.role)
+            || self.bound == wanted.address && self.purpose.is_like(wanted)
     }
 
     /// Whether one is the wildcard address of the other's port.
     fn overlaps(&self, wanted: &Purpose) -> bool {
         let (ours, theirs) = (self.bound, wanted.address);
-        self.purpose.is_listener()
-            && wanted.is_listener()
+        self.purpose.is_like(wanted)
             && (ours.port(), ours.is_ipv4()) == (theirs.port(), theirs.is_ipv4())
             && ours.ip().is_unspecified() != theirs.ip().is_unspecified()
     }

@@ -9,7 +9,8 @@ use sd_notify::NotifyState;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::change::{History, open_access_log};
+use super::action::open_access_log;
+use super::reload::History;
 use super::handover::{Bequest, Channel, Verdict};
 use super::lifecycle::notify;
 use super::shards::Shards;
@@ -42,7 +43,8 @@ impl Control {
             None => {
                 let (bequest, sockets) = Default::default();
                 let control = Self::prepare(options, bequest, sockets).await?;
-                control.open(FRESH_WAIT).await;
+                let _ = timeout(FRESH_WAIT, control.first_round()).await;
+control.open().await;
                 notify(&[NotifyState::Ready]);
                 control
             }
@@ -62,7 +64,7 @@ impl Control {
                 anyhow!("discovery and health checks had no first round in {SUCCESSOR_WAIT:?}")
             })?;
         }
-        control.open(Duration::ZERO).await;
+        control.open().await;
         Ok(control)
     }
 
@@ -78,7 +80,7 @@ impl Control {
         let (resources, features) = (loaded.plan.resources, machine::features(loaded.config())?);
         machine::check_descriptors(resources, loaded.addresses().len())?;
         let sockets = inherited.rebind(loaded.addresses())?;
-        let access_log = LogWriter::start("access log", open_access_log(loaded.config())?)?;
+        let access_log = LogWriter::start("access log", QUEUED_BATCHES, open_access_log(loaded.config())?)?;
 
         let journal = Journal::resume(bequest.take(EVENTS).unwrap_or_default());
         let inbox = merge::Inbox::new();
@@ -103,10 +105,11 @@ impl Control {
             started_at: Timestamp::now(),
             phase: watch::Sender::new(Phase::Serving),
             changing: Default::default(),
-            history: Mutex::new(History::new(&loaded, &origin)),
+            history: Mutex::new(History::new(loaded.config(), &origin)),
             loaded: Mutex::new(Arc::new(loaded)),
             sockets: watch::Sender::new(sockets),
-            readiness: Default::default(),
+            had_first_round: false.into(),
+has_stopped: watch::Sender::new(false),
             origin,
             shards: Shards::new(handles),
             merge,
@@ -118,11 +121,8 @@ impl Control {
         Ok(control)
     }
 
-    /// Starts accepting, after the first round of checks if that takes no longer than `wait`.
-    async fn open(&self, wait: Duration) {
-        if timeout(wait, self.first_round()).await.is_ok() {
-            self.readiness.set();
-        }
+    /// Starts accepting.
+    async fn open(&self) {
         self.sockets.send_modify(|sockets| sockets.widen(self.shards.count()));
         let (loaded, sockets) = (self.loaded(), self.sockets.borrow().clone());
         self.shards.configure(&loaded.plan, &sockets).await;
@@ -155,6 +155,8 @@ pub(super) fn announce(sockets: &Sockets, before: &Sockets) {
 pub(super) const EVENTS: &str = "events";
 pub(super) const CLUSTERS: &str = "clusters";
 
+/// About 30 MiB of the access log.
+const QUEUED_BATCHES: usize = 256;
 /// Clients wait in the kernel's queue this long at most, rather than be told that no backend is up.
 const FRESH_WAIT: Duration = Duration::from_millis(500);
 const SUCCESSOR_WAIT: Duration = Duration::from_secs(30);

@@ -1,17 +1,43 @@
 //! Notices that files changed. It compares what their paths lead to, which covers an edit in place,
 //! a rename, a ConfigMap's swap of symbolic links and a network file system alike.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use super::Origin;
+use crate::config::{Config, Secret};
 
 /// Files, and how they looked at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Snapshot(Vec<(PathBuf, Option<Stamp>)>);
+pub struct Snapshot(BTreeMap<PathBuf, Option<Stamp>>);
 
 impl Snapshot {
-    pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+    /// Of the files that a reload of any of `configs` would read. Discovery watches its own.
+    pub fn new(origin: &Origin, configs: &[&Config]) -> Self {
+        let mut files = Vec::new();
+        for config in configs {
+            for tls in config.listeners.iter().filter_map(|listener| listener.tls.as_ref()) {
+                files.extend(tls.certificates.iter().flat_map(|pair| [&pair.cert, &pair.key]));
+                files.extend(&tls.client_ca);
+            }
+            for tls in config.clusters.values().filter_map(|cluster| cluster.tls.get()) {
+                files.extend([&tls.ca, &tls.cert, &tls.key].into_iter().flatten());
+            }
+            if let Some(Secret::File(file)) = &config.admin.token {
+                files.push(file);
+            }
+        }
+        let mut paths: BTreeSet<_> = files.into_iter().map(|file| file.to_path_buf()).collect();
+        if let Origin::File(path) = origin {
+            paths.insert(path.clone());
+        }
+        Self::of(paths)
+    }
+
+    fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
         Self(paths.into_iter().map(|path| (path.clone(), Stamp::of(&path))).collect())
     }
 
@@ -27,14 +53,13 @@ impl Snapshot {
     }
 
     pub fn again(&self) -> Self {
-        Self::of(self.0.iter().map(|(path, _)| path.clone()))
+        Self::of(self.0.keys().cloned())
     }
 
     /// Takes over `earlier`'s view of the files in both, so that a change since then still shows.
     pub fn as_of(mut self, earlier: &Self) -> Self {
-        let earlier: std::collections::HashMap<_, _> = earlier.0.iter().cloned().collect();
         for (path, stamp) in &mut self.0 {
-            *stamp = earlier.get(path).copied().unwrap_or(*stamp);
+            *stamp = earlier.0.get(path).copied().unwrap_or(*stamp);
         }
         self
     }
@@ -48,7 +73,7 @@ struct Stamp {
 }
 
 impl Stamp {
-    fn of(path: &PathBuf) -> Option<Self> {
+    fn of(path: &Path) -> Option<Self> {
         let file = fs::metadata(path).ok()?;
         let changed = (file.ctime(), file.ctime_nsec());
         Some(Self { file: (file.dev(), file.ino()), length: file.len(), changed })

@@ -194,6 +194,7 @@ fn finish(
             method: if target.is_empty() { b"" } else { request.method_name() },
             host,
             target,
+            status: Some(summary.status.unwrap_or(CLIENT_GONE)),
             ..summary.record(plan, request.version.as_str(), ended, failure)
         };
         record.request_id = request.fields.get(Name::XRequestId).unwrap_or_default();

@@ -1,12 +1,14 @@
 use std::fs;
 use std::io::Read;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use serde_json::Value;
 
 use super::*;
 
 const TO_FILE: &str = "access_log.path = 'access.log'\n";
+const LULL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// Waits for this many lines, each of which must be JSON.
 fn lines(proxy: &Proxy, file: &str, count: usize) -> Vec<Value> {
@@ -118,8 +120,9 @@ fn a_reader_that_stalls_costs_whole_counted_lines_and_no_request() {
 
     let mut log = Vec::new();
     wait_until("every line is either read or counted", || {
-        // It ends with `WouldBlock`, having kept what it read.
-        let _ = pipe.read_to_end(&mut log);
+        // Each call ends with `WouldBlock`, having kept what it read.
+        let ready = |pipe: &fs::File| poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&LULL));
+        while ready(&pipe) == Ok(1) && pipe.read_to_end(&mut log).is_err() {}
         log.ends_with(b"\n") && memchr::memchr_iter(b'\n', &log).count() + dropped() == sent
     });
     let log = String::from_utf8(log).unwrap();

@@ -106,3 +106,33 @@ fn ready_waits_for_the_first_round_of_checks() {
     probe.send(ANSWER);
     wait_until("it is ready", || proxy.admin_get("/ready").status() == 200);
 }
+
+#[test]
+fn live_fails_while_a_shard_is_stuck() {
+    // Starts the balancer, and on each SIGUSR1 freezes or frees one thread, as a debugger would.
+    const FREEZER: &str = r"
+import ctypes, pathlib, signal, subprocess, sys
+child = subprocess.Popen(sys.argv[1:])
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+signal.sigwait([signal.SIGUSR1])
+threads = pathlib.Path(f'/proc/{child.pid}/task').iterdir()
+shard = min(int(one.name) for one in threads if (one / 'comm').read_text() == 'shard-1\n')
+ATTACH, DETACH, ptrace = 16, 17, ctypes.CDLL(None).ptrace
+assert ptrace(ATTACH, shard, None, None) == 0
+signal.sigwait([signal.SIGUSR1])
+assert ptrace(DETACH, shard, None, None) == 0
+child.wait()";
+    let Some(python) = program("python3") else { return };
+    let (dir, mut freezer) = (Dir::new(), python.command());
+    freezer.args(["-c", FREEZER]);
+    let config = format!("shards = 2\n{}", to(&Port::reserve()));
+    let proxy = Proxy::launch(&dir, &mut wrapped(freezer, &dir, &config)).ready();
+    proxy.admin_get("/live").expect(200);
+
+    proxy.signal(Signal::USR1);
+    wait_until("it is noticed", || proxy.admin_get("/live").text() == "shard 1 is stuck\n");
+    proxy.admin_get("/live").expect(503);
+    assert_eq!(proxy.metrics().sum("shardgate_stuck_shards", &[]), 1.0);
+    proxy.signal(Signal::USR1);
+    wait_until("it has recovered", || proxy.admin_get("/live").status() == 200);
+}

@@ -5,9 +5,6 @@ use serde_json::Value;
 
 use super::*;
 
-const TLS: &str = "listeners = [{ address = '127.0.0.1:0', tls.certificates = \
-                   [{ cert = 'site.pem', key = 'site.key' }] }]\n";
-
 /// Two shards that have served twenty requests, each of which took 3 ms or more.
 fn after_twenty_requests() -> (Proxy, Backend) {
     let backend = Backend::start(|_| {
@@ -41,11 +38,7 @@ fn check_fails_on_an_expired_certificate_that_run_only_warns_of() {
     let (dir, config) = (Dir::new(), TLS.to_owned() + &to(&Port::reserve()));
     assert_has(&Proxy::check(&dir, &config).failure(), &["cannot read", "site.pem"]);
 
-    let key = rcgen::KeyPair::generate().unwrap();
-    let lapse = |params: &mut rcgen::CertificateParams| {
-        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
-    };
-    Authority::new("root").issue_with(&["a.example"], key, lapse).write(&dir, "site");
+    write_expired_certificate(&dir);
     assert_has(&Proxy::check(&dir, &config).failure(), &["site.pem expired at 2020-01-01"]);
 
     let proxy = Proxy::start_in(&dir, &config);

@@ -12,6 +12,7 @@ mod upgrade;
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -39,6 +40,25 @@ fn hold_request(proxy: &Proxy, backend: &Listener) -> (Connection, Connection) {
     server.read_message();
     (client, server)
 }
+
+/// `wrapper`, followed by the command line that runs `config`.
+fn wrapped(mut wrapper: Command, dir: &Dir, config: &str) -> Command {
+    let inner = Proxy::command(dir, config);
+    wrapper.arg(inner.get_program()).args(inner.get_args());
+    wrapper
+}
+
+/// Writes `site.pem` and `site.key`, for a certificate that expired when 2020 began.
+fn write_expired_certificate(dir: &Dir) {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let lapse = |params: &mut rcgen::CertificateParams| {
+        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    };
+    Authority::new("root").issue_with(&["a.example"], key, lapse).write(dir, "site");
+}
+
+const TLS: &str = "listeners = [{ address = '127.0.0.1:0', tls.certificates = \
+                   [{ cert = 'site.pem', key = 'site.key' }] }]\n";
 
 const ANSWER: &str = "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\ndone";
 

@@ -15,11 +15,7 @@ fn shipped(name: &str) -> PathBuf {
 fn bad_day() -> (Proxy, [Backend; 2]) {
     let (dir, down) = (Dir::new(), Port::reserve());
     let (good, failing) = (Backend::named("a"), Backend::start(|_| Reply::status(500)));
-    let lapse = |params: &mut rcgen::CertificateParams| {
-        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
-    };
-    let key = rcgen::KeyPair::generate().unwrap();
-    Authority::new("root").issue_with(&["a.example"], key, lapse).write(&dir, "site");
+    write_expired_certificate(&dir);
     let config = format!(
         r#"
         listeners = [

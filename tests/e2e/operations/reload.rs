@@ -102,12 +102,15 @@ fn listeners_come_and_go_and_their_connections_stay() {
 }
 
 #[test]
-fn a_listener_can_widen_to_every_address_on_its_port() {
+fn a_listener_and_the_admin_server_can_widen_to_every_address_on_their_ports() {
     in_own_network(|| {
         let backend = Backend::named("a");
         let on = |address| format!("listeners = [{{ address = '{address}' }}]\n{}", to(&backend));
         let proxy = Proxy::start(&on("127.0.0.1:8080"));
-        proxy.reload(&on("0.0.0.0:8080")).success();
+        let port = proxy.admin().port();
+        let admin = format!("admin = {{ address = '0.0.0.0:{port}', token = 'secret' }}\n");
+        proxy.reload(&(admin + &on("0.0.0.0:8080"))).success();
+        Connection::open(([192, 0, 2, 1], port).into()).get("/status").expect(401);
         assert_eq!(Connection::open(([192, 0, 2, 1], 8080).into()).get("/").text(), "a");
     });
 }
@@ -193,6 +196,16 @@ fn a_watched_file_that_is_empty_or_missing_keeps_the_last_good_one() {
     wait_until("the missing file is noticed", || !reload_is_good(&proxy));
     proxy.rewrite(&watched(&a));
     wait_until("the rename is seen", || proxy.get("/").expect(200).text() == "a");
+}
+
+#[test]
+fn a_watched_file_is_tried_again_when_its_certificate_arrives() {
+    let config = format!("watch = true\n{}", to(&Port::reserve()));
+    let proxy = Proxy::start(&config);
+    proxy.rewrite(&(config + TLS));
+    wait_until("it is rejected", || !reload_is_good(&proxy));
+    Authority::new("root").issue(&["a.example"]).write(proxy.dir(), "site");
+    wait_until("it is applied", || proxy.status()["listeners"][0]["tls"] == true);
 }
 
 #[test]

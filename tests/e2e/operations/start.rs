@@ -1,5 +1,3 @@
-use std::process::Command;
-
 use super::*;
 
 /// A start that must fail with one message, exit 1 and no backtrace.
@@ -9,13 +7,6 @@ fn refused(command: &mut Command) -> String {
     assert!(message.starts_with("error: "), "{message}");
     assert!(!message.contains("panicked") && !message.contains("backtrace"), "{message}");
     message
-}
-
-/// `wrapper`, followed by the command line that runs `config`.
-fn wrapped(mut wrapper: Command, dir: &Dir, config: &str) -> Command {
-    let inner = Proxy::command(dir, config);
-    wrapper.arg(inner.get_program()).args(inner.get_args());
-    wrapper
 }
 
 fn with_limit(ulimit: &str, dir: &Dir, config: &str) -> Command {

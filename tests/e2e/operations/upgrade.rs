@@ -1,7 +1,6 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
-use std::process::Command;
 
 use super::*;
 
@@ -19,6 +18,7 @@ fn upgrades_under_load_lose_nothing_whatever_the_new_shard_count() {
         let before = pid(&proxy);
         proxy.rewrite(&config(shards));
         assert_has(&proxy.cli(&["upgrade"]).success(), &["took over"]);
+        proxy.admin_get("/ready").expect(200);
         assert_ne!(pid(&proxy), before);
         wait_until("every new shard serves", || {
             let status = proxy.status();
@@ -119,9 +119,9 @@ fn process_one_refuses_and_says_why() {
         return skip("no process namespace can be made");
     }
     let (dir, backend) = (Dir::new(), Backend::named("a"));
-    let (inner, mut command) = (Proxy::command(&dir, &to(&backend)), unshare.command());
-    command.args(namespaces).arg(inner.get_program()).args(inner.get_args());
-    let proxy = Proxy::launch(&dir, &mut command).ready();
+    let mut command = unshare.command();
+    command.args(namespaces);
+    let proxy = Proxy::launch(&dir, &mut wrapped(command, &dir, &to(&backend))).ready();
     assert_has(&proxy.cli(&["upgrade"]).failure(), &["process 1", "Replace the container"]);
     assert_eq!(proxy.get("/").text(), "a");
 }
