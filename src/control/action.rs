@@ -142,4 +142,3 @@ pub(super) fn open_access_log(config: &Config) -> anyhow::Result<Option<Sink>> {
     };
     Ok(Some(sink))
 }
-

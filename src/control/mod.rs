@@ -27,11 +27,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use jiff::Timestamp;
 
 pub use self::action::{Done, Refusal};
-pub use self::reload::Push;
 pub use self::journal::{Entry, Journal};
 pub use self::lifecycle::Phase;
 pub use self::load::{Loaded, Origin};
 pub use self::log_writer::{LogWriter, Sink};
+pub use self::reload::Push;
 pub use self::service::{Context, Service};
 pub use self::sockets::{Role, Sockets};
 pub use self::start::Options;

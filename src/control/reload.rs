@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::action::open_access_log;
 use super::lifecycle::notify;
 use super::load::Draft;
-use super::start::announce;
+use super::start::{announce, log_warning};
 use super::watch::Snapshot;
 use super::{Control, Done, Loaded, Origin, Refusal, Sink, Sockets, blocking, lock};
 use crate::config::{Config, Format, KernelFeatures, KeyPath, Problem, Source};
@@ -125,7 +125,7 @@ impl Control {
         match &outcome {
             Ok(done) => {
                 history.applied += 1;
-                done.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                done.warnings.iter().for_each(|it| log_warning(it));
                 self.journal.record(Event::new(Severity::Info, "reloaded", &done.message));
             }
             Err(diagnostic) => {

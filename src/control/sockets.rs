@@ -158,8 +158,7 @@ impl Group {
     }
 
     fn serves(&self, wanted: &Purpose) -> bool {
-        self.purpose == *wanted
-            || self.bound == wanted.address && self.purpose.is_like(wanted)
+        self.purpose == *wanted || self.bound == wanted.address && self.purpose.is_like(wanted)
     }
 
     /// Whether one is the wildcard address of the other's port.

@@ -10,9 +10,9 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::action::open_access_log;
-use super::reload::History;
 use super::handover::{Bequest, Channel, Verdict};
 use super::lifecycle::notify;
+use super::reload::History;
 use super::shards::Shards;
 use super::{
     Context, Control, Journal, Loaded, LogWriter, Origin, Phase, Role, Service, Sockets, machine,
@@ -44,7 +44,7 @@ impl Control {
                 let (bequest, sockets) = Default::default();
                 let control = Self::prepare(options, bequest, sockets).await?;
                 let _ = timeout(FRESH_WAIT, control.first_round()).await;
-control.open().await;
+                control.open().await;
                 notify(&[NotifyState::Ready]);
                 control
             }
@@ -80,7 +80,8 @@ control.open().await;
         let (resources, features) = (loaded.plan.resources, machine::features(loaded.config())?);
         machine::check_descriptors(resources, loaded.addresses().len())?;
         let sockets = inherited.rebind(loaded.addresses())?;
-        let access_log = LogWriter::start("access log", QUEUED_BATCHES, open_access_log(loaded.config())?)?;
+        let access_log =
+            LogWriter::start("access log", QUEUED_BATCHES, open_access_log(loaded.config())?)?;
 
         let journal = Journal::resume(bequest.take(EVENTS).unwrap_or_default());
         let inbox = merge::Inbox::new();
@@ -109,7 +110,7 @@ control.open().await;
             loaded: Mutex::new(Arc::new(loaded)),
             sockets: watch::Sender::new(sockets),
             had_first_round: false.into(),
-has_stopped: watch::Sender::new(false),
+            has_stopped: watch::Sender::new(false),
             origin,
             shards: Shards::new(handles),
             merge,
@@ -128,7 +129,7 @@ has_stopped: watch::Sender::new(false),
         self.shards.configure(&loaded.plan, &sockets).await;
 
         announce(&sockets, &Sockets::default());
-        loaded.rendered_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        loaded.rendered_warnings().iter().for_each(|it| log_warning(it));
         let message = format!(
             "shardgate {} is serving as process {}, on {} shard(s) with the io_uring of Linux {}",
             env!("CARGO_PKG_VERSION"),
@@ -150,6 +151,10 @@ pub(super) fn announce(sockets: &Sockets, before: &Sockets) {
             Role::Listener { name, .. } => tracing::info!(name, "listening on {}", group.bound),
         }
     }
+}
+
+pub(super) fn log_warning(rendered: &str) {
+    tracing::warn!("{}", rendered.trim_start_matches("warning: "));
 }
 
 pub(super) const EVENTS: &str = "events";

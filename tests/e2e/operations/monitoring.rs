@@ -14,7 +14,7 @@ fn shipped(name: &str) -> PathBuf {
 /// left, an odd name, a certificate that is about to expire, and a rejected reload.
 fn bad_day() -> (Proxy, [Backend; 2]) {
     let (dir, down) = (Dir::new(), Port::reserve());
-    let (good, failing) = (Backend::named("a"), Backend::start(|_| Reply::status(500)));
+    let (good, failing) = (Backend::named("a"), Backend::start(|_| Reply::status(503)));
     write_expired_certificate(&dir);
     let config = format!(
         r#"
@@ -38,7 +38,9 @@ fn bad_day() -> (Proxy, [Backend; 2]) {
 }
 
 fn send_traffic(proxy: &Proxy) {
-    ["/", "/failing", "/down", "/nowhere"].map(|target| proxy.get(target));
+    for target in ["/", "/failing", "/down", "/nowhere"] {
+        proxy.get(target);
+    }
 }
 
 #[test]

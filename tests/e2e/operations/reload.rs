@@ -165,7 +165,9 @@ fn counters_and_drains_carry_on_and_removed_series_go() {
          routes = [{{ name = 'gone', path = '/gone', cluster = 'app' }}, {kept}]"
     ));
     proxy.cli(&["drain", &b.to_string()]).success();
-    ["/", "/", "/gone"].map(|target| proxy.get(target).expect(200));
+    for target in ["/", "/", "/gone"] {
+        proxy.get(target).expect(200);
+    }
     let requests = |route| proxy.metrics().sum("shardgate_requests_total", &[("route", route)]);
     wait_until("they are counted", || (requests("kept"), requests("gone")) == (2.0, 1.0));
 
