@@ -13,6 +13,7 @@ use crate::admin;
 use crate::config::Source;
 use crate::control::store::Stores;
 use crate::control::{Context, Control, Loaded, Options, Origin, Phase, Service};
+use crate::discovery::{self, Discovery};
 
 #[derive(Debug, clap::Args)]
 pub struct Run {
@@ -61,7 +62,8 @@ pub struct File {
 impl File {
     pub fn check(self) -> anyhow::Result<()> {
         let source = self.origin()?.read().map_err(anyhow::Error::msg)?;
-        let loaded = Loaded::load(source, None).map_err(anyhow::Error::msg)?;
+        let mut loaded = Loaded::load(source, None).map_err(anyhow::Error::msg)?;
+        loaded.warnings.extend(discovery::check(&loaded.plan.config));
         loaded.rendered_warnings().iter().for_each(|warning| eprintln!("{warning}"));
         // A running balancer only warns, so that one lapsed certificate cannot take down the rest.
         if let Some(expired) = loaded.expired_certificates().next() {
@@ -90,7 +92,7 @@ impl File {
 
 /// Everything that runs beside the shards and follows the configuration.
 pub fn services(context: &Context) -> Vec<Box<dyn Service>> {
-    vec![Box::new(Stores::new(context))]
+    vec![Box::new(Discovery::new(context.clone())), Box::new(Stores::new(context))]
 }
 
 async fn serve(origin: Origin) -> anyhow::Result<()> {

@@ -92,6 +92,12 @@ impl fmt::Display for BackendAddress {
     }
 }
 
+impl serde::Serialize for BackendAddress {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 textual!(BackendAddress: "an address such as \"10.0.0.1:80\", \"app.internal:80\" or \"unix:app.sock\"");
 
 /// A network, or a single address.

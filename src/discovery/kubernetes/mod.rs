@@ -1,7 +1,12 @@
 //! The Kubernetes API.
 
+mod slices;
+mod watch;
+
 use anyhow::{Context, Result, anyhow};
 use kube::Client;
+
+pub(super) use self::watch::follow;
 
 /// Uses `$KUBECONFIG` or `~/.kube/config`, or else the pod's service account.
 pub async fn client() -> Result<Client> {
