@@ -5,8 +5,15 @@
 pub mod support;
 
 mod config;
+mod deploy;
+mod discovery;
 mod fixtures;
+mod fixtures;
+mod http1;
 mod http2;
+mod operations;
 mod operations;
 mod rate_limits;
 mod routing;
+mod tls;
+mod tunnel;

@@ -30,9 +30,10 @@ impl Authority {
         self.0.pem()
     }
 
-    /// An ECDSA certificate for these names or IP addresses; the first is its common name.
+    /// A P-256 certificate for these names or IP addresses; the first is its common name.
     pub fn issue(&self, names: &[&str]) -> Identity {
-        self.issue_with(names, KeyPair::generate().unwrap(), |_| {})
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        self.issue_with(names, key, |_| {})
     }
 
     pub fn issue_with(

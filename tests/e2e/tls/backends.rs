@@ -1,0 +1,124 @@
+//! TLS towards backends.
+
+use super::*;
+use crate::http1::{A_MOMENT, CHUNKED_OK, GET, LAST_CHUNK, assert_own_reply};
+
+#[test]
+fn a_backend_is_verified_by_default() {
+    let site = Site::new();
+    let backend = serving(&site.root.issue(&["a.test", "127.0.0.1"]));
+    site.dir.write("other.pem", Authority::new("other").pem());
+    for (tls, is_accepted) in [
+        ("true", false),
+        ("{ ca = 'other.pem' }", false),
+        ("{ ca = 'ca.pem', server_name = 'b.test' }", false),
+        ("{ ca = 'ca.pem', server_name = 'a.test' }", true),
+        ("{ ca = 'ca.pem' }", true),
+        ("{ verify = false, server_name = 'b.test' }", true),
+    ] {
+        let reply = to(&site, &backend, tls).get("/");
+        if is_accepted {
+            assert_eq!(reply.text(), "secure", "{tls}");
+        } else {
+            assert_own_reply(&reply, 502, "tls_certificate_error");
+        }
+    }
+    assert_eq!(backend.hits(), 3);
+}
+
+#[test]
+fn the_systems_roots_are_the_default_and_a_backends_host_name_is_verified() {
+    let site = Site::new();
+    let backend = serving(&site.root.issue(&["localhost"]));
+    let config =
+        format!("[clusters.app]\nbackends = 'localhost:{}'\ntls = true", backend.address().port());
+    let mut command = Proxy::command(&site.dir, &config);
+    let proxy =
+        Proxy::launch(&site.dir, command.env("SSL_CERT_FILE", site.dir.join("ca.pem"))).ready();
+    for _ in 0..3 {
+        assert_eq!(proxy.get("/").text(), "secure");
+    }
+    assert_eq!(backend.connections(), 1);
+}
+
+#[test]
+fn nginx_sees_the_server_name_and_the_client_certificate() {
+    let site = Site::new();
+    site.root.issue(&["proxy.test"]).write(&site.dir, "client");
+    let directives = "ssl_certificate site.pem; ssl_certificate_key site.key; ssl_verify_client on;
+        ssl_client_certificate ca.pem; location / { return 200 '$ssl_server_name $ssl_client_s_dn'; }";
+    let Some(nginx) = Nginx::start(&site.dir, "ssl", directives) else { return };
+    let tls = "{ ca = 'ca.pem', server_name = 'a.test', cert = 'client.pem', key = 'client.key' }";
+    assert_eq!(to(&site, &nginx, tls).get("/").text(), "a.test CN=proxy.test");
+}
+
+#[test]
+fn a_backend_that_wants_a_certificate_or_speaks_no_tls_gives_502() {
+    let site = Site::new();
+    let demanding = site.root.issue(&["127.0.0.1"]).server_verifying(&site.root);
+    let demanding = Listener::start().with_tls(demanding).serve(|_| Reply::ok("secure"));
+    assert_own_reply(&to(&site, &demanding, TRUSTING).get("/"), 502, "");
+
+    let plain = Backend::raw(|mut connection| {
+        connection.send("HTTP/1.1 400 Bad Request\r\n\r\n").read_until_closed();
+    });
+    assert_own_reply(&to(&site, &plain, TRUSTING).get("/"), 502, "tls_protocol_error");
+}
+
+#[test]
+fn a_stalled_handshake_moves_a_post_to_another_backend() {
+    let site = Site::new();
+    let (silent, working) = (Listener::start(), serving(&site.root.issue(&["127.0.0.1"])));
+    let proxy = Proxy::start_in(
+        &site.dir,
+        &format!(
+            "[clusters.app]\nbackends = ['{silent}', '{working}']\ntls = {TRUSTING}
+         balance = 'round_robin'\nhandshake_timeout = '1s'"
+        ),
+    );
+    for _ in 0..2 {
+        assert_eq!(proxy.connect().request("POST", "/", &[], "order").text(), "secure");
+    }
+    assert!(silent.accept_within(A_MOMENT).is_some());
+}
+
+#[test]
+fn a_fully_framed_body_is_complete_though_the_backend_closes_at_once_with_no_close_notify() {
+    let (site, body) = (Site::new(), pattern(2_000_000));
+    let chunked = Reply::raw([CHUNKED_OK.into(), chunk(&body), LAST_CHUNK.into()].concat());
+    for reply in [chunked, Reply::ok(&body)] {
+        let listener = Listener::start().with_tls(site.root.issue(&["127.0.0.1"]).server());
+        let backend = listener.serve(move |_| reply.clone().then_close());
+        let proxy = to(&site, &backend, TRUSTING);
+        let mut client = proxy.connect();
+        client.send(GET);
+        std::thread::sleep(A_MOMENT);
+        assert!(client.read_message().body == body);
+    }
+}
+
+#[test]
+fn a_body_that_ends_with_the_connection_is_incomplete_with_no_close_notify() {
+    let site = Site::new();
+    let backend = Listener::start().with_tls(site.root.issue(&["127.0.0.1"]).server());
+    let proxy = to(&site, &backend, TRUSTING);
+    let mut client = proxy.connect();
+    client.send(GET);
+    let mut server = backend.accept();
+    server.read_head();
+    server.send("HTTP/1.1 200 OK\r\n\r\nhello");
+    client.read_head().expect(200);
+    assert_eq!(client.read_chunked(5), b"hello");
+    drop(server);
+    client.expect_closed();
+}
+
+fn serving(identity: &Identity) -> Backend {
+    Listener::start().with_tls(identity.server()).serve(|_| Reply::ok("secure"))
+}
+
+fn to(site: &Site, backend: &dyn std::fmt::Display, tls: &str) -> Proxy {
+    Proxy::start_in(&site.dir, &format!("[clusters.app]\nbackends = '{backend}'\ntls = {tls}"))
+}
+
+const TRUSTING: &str = "{ ca = 'ca.pem' }";
