@@ -10,6 +10,29 @@ use toml::de::{DeTable, DeValue};
 use super::problem::{Focus, Segment};
 use super::{Format, KeyPath, Problem, Source, outline};
 
+/// A parser's complaint, with the likely cause where that is hard to see.
+pub(super) fn from_syntax(text: &str, span: Range<usize>, message: &str) -> Problem {
+    let (before, after) = text.split_at(text.floor_char_boundary(span.start));
+    let line =
+        text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
+    let mut around = before.chars().next_back().into_iter().chain(after.chars().take(1));
+    let help = if let Some(odd) = around.find(|c| !c.is_ascii()) {
+        let code = u32::from(odd);
+        Some(format!("`{odd}` is U+{code:04X}, not a plain quote, space or letter; retype it"))
+    } else if line.contains('\r') {
+        Some("lines must end in LF or CRLF, not in CR alone".into())
+    } else if line.starts_with("```") {
+        Some("remove the Markdown fence from around the configuration".into())
+    } else if before.ends_with('\\') {
+        Some("write a backslash as `\\\\`, or in TOML use 'single quotes'".into())
+    } else if line.contains(':') && !line.contains(['=', '"', '[']) {
+        Some("this looks like YAML; the file is TOML, with `key = value` lines".into())
+    } else {
+        None
+    };
+    Problem { focus: Focus::Bytes(span), help, ..Problem::new(KeyPath::default(), message) }
+}
+
 pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Problem {
     let key = path.iter().fold(KeyPath::default(), |key, segment| match segment {
         serde_path_to_error::Segment::Seq { index } => key.index(*index),
@@ -39,7 +62,12 @@ pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Pro
         }
         // A choice among words was given as a number or a table; serde does not list the words.
         _ => match outline::choices_at(&key) {
-            choices if choices.is_empty() => Problem::new(key, in_plain_words(message)),
+            choices if choices.is_empty() => {
+                let is_misshapen = message.starts_with("invalid type");
+                let help = outline::heading_of(&key).filter(|_| is_misshapen);
+                let help = help.map(|heading| format!("in TOML, its heading is {heading}"));
+                Problem { help, ..Problem::new(key, in_plain_words(message)) }
+            }
             choices => Problem::new(key, format!("expected one of `{}`", choices.join("`, `"))),
         },
     }

@@ -36,17 +36,32 @@ pub(super) fn home_of(name: &str, found: &KeyPath) -> Option<String> {
     if found.0.len() > 3 {
         return None;
     }
-    let has_key = |table: &Value| {
-        table.is_object()
-            && shapes(table, &root).iter().any(|it| it["properties"].get(name).is_some())
-    };
-    let headings = root["properties"].as_object()?.iter().filter_map(|(key, table)| {
-        (has_key(table).then(|| format!("[{key}]")))
-            .or_else(|| has_key(&table["items"]).then(|| format!("[[{key}]]")))
-            .or_else(|| has_key(&table["additionalProperties"]).then(|| format!("[{key}.NAME]")))
+    let headings = root["properties"].as_object()?.iter().filter_map(|(key, schema)| {
+        let (heading, table) = section(key, schema, &root)?;
+        table["properties"].get(name).map(|_| heading)
     });
     let headings: Vec<_> = headings.collect();
     (!headings.is_empty()).then(|| format!("`{name}` belongs under {}", headings.join(" or ")))
+}
+
+/// How a top-level key that holds tables is written as a heading.
+pub(super) fn heading_of(key: &KeyPath) -> Option<String> {
+    let [Segment::Key(name)] = &key.0[..] else { return None };
+    let root = Config::schema().to_value();
+    section(name, root["properties"].get(name)?, &root).map(|(heading, _)| heading)
+}
+
+/// The heading of a top-level key, and the schema of the table under it.
+fn section<'a>(key: &str, schema: &'a Value, root: &'a Value) -> Option<(String, &'a Value)> {
+    let forms = [
+        (format!("[{key}]"), schema),
+        (format!("[[{key}]]"), &schema["items"]),
+        (format!("[{key}.NAME]"), &schema["additionalProperties"]),
+    ];
+    forms.into_iter().find_map(|(heading, schema)| {
+        let table = shapes(schema, root).into_iter().find(|it| it.get("properties").is_some())?;
+        Some((heading, table))
+    })
 }
 
 /// The alternatives of a schema, with references followed.

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use annotate_snippets::Level;
 use serde::{Deserialize, Deserializer};
 
-use super::problem::Focus;
 use super::{Config, KeyPath, Problem, Reference, diagnostic};
 
 /// The text of a configuration and where it came from. Keep it, to render later problems.
@@ -81,9 +80,8 @@ impl Source {
     }
 
     fn parse_toml(&self) -> Result<Config, Problem> {
-        let document = toml::Deserializer::parse(&self.text).map_err(|error| Problem {
-            focus: error.span().map_or(Focus::Value, Focus::Bytes),
-            ..Problem::new(KeyPath::default(), error.message())
+        let document = toml::Deserializer::parse(&self.text).map_err(|error| {
+            diagnostic::from_syntax(&self.text, error.span().unwrap_or_default(), error.message())
         })?;
         deserialize(document, |error| error.message().into())
     }
@@ -96,10 +94,7 @@ impl Source {
         serde_json::from_str::<serde::de::IgnoredAny>(&self.text).map_err(|error| {
             let lines = self.text.split_inclusive('\n').take(error.line().saturating_sub(1));
             let at = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
-            Problem {
-                focus: Focus::Bytes(at..at),
-                ..Problem::new(KeyPath::default(), message(&error))
-            }
+            diagnostic::from_syntax(&self.text, at..at, &message(&error))
         })?;
         deserialize(&mut serde_json::Deserializer::from_str(&self.text), message)
     }

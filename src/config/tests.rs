@@ -52,6 +52,24 @@ error: unknown key `conect_timeout`
 }
 
 #[test]
+fn text_from_elsewhere_is_named_for_what_it_is() {
+    assert_refused(
+        "",
+        &[
+            ("timeout =\u{a0}'1s'", "U+00A0"),
+            ("timeout\u{a0}= '1s'", "U+00A0"),
+            ("timeout = \u{201c}1s\u{201d}", "U+201C"),
+            ("timeout = '1s'\rretry = false", "not in CR alone"),
+            ("```", "Markdown fence"),
+            ("timeout: 1s", "looks like YAML"),
+            ("hash_key.regex = \"\\d\"", "'single quotes'"),
+            ("[routes]", "its heading is [[routes]]"),
+            ("[[stores]]", "its heading is [stores.NAME]"),
+        ],
+    );
+}
+
+#[test]
 fn a_bad_cluster_is_explained() {
     assert_refused(
         "",

@@ -15,8 +15,17 @@ use crate::config::{
 };
 
 impl Router {
-    /// A warning for each route of `config`, the one this was built from, that can never match.
+    /// A warning for each route of `config`, the one this was built from, that can never match,
+    /// or for the lack of any.
     pub fn unreachable(&self, config: &Config) -> Vec<Problem> {
+        let is_http = |listener: &Listener| listener.protocol == ListenerProtocol::Http;
+        if config.routes.is_empty()
+            && let Some(listener) = config.listeners.iter().position(is_http)
+        {
+            let message = "there is no route, so every request will get 404";
+            let problem = Problem::new(KeyPath::listener(listener), message);
+            return vec![problem.help("add [[routes]] with `cluster = \"NAME\"`")];
+        }
         let conditions: Vec<_> = config.routes.iter().map(|route| route.conditions()).collect();
         let scratch = Scratch::new(self);
         let mut proof = Proof { router: self, config, conditions: &conditions, scratch };

@@ -30,6 +30,11 @@ fn a_dead_route_is_reported_with_its_cause() {
 }
 
 #[test]
+fn the_lack_of_any_route_is_reported() {
+    assert!(problems(&[""; 0])[0].message.contains("no route"));
+}
+
+#[test]
 fn a_route_that_some_request_takes_is_never_reported() {
     assert_eq!(problems(&["listeners = 'one'", "path_prefix = '/a'", "path = '/ab'", ""]), []);
     let mut rng = StdRng::seed_from_u64(4);
