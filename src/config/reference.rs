@@ -19,6 +19,8 @@ use super::{Textual, textual};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reference {
     Read(PathBuf),
+    /// Apart from `Read`, or a push could send a private key to a server as its password.
+    Secret(PathBuf),
     Write(PathBuf),
     Connect(PathBuf),
     Variable(String),
@@ -45,6 +47,7 @@ impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Read(path) => write!(f, "read the file {path:?}"),
+            Self::Secret(path) => write!(f, "use the file {path:?} as a secret"),
             Self::Write(path) => write!(f, "write the file {path:?}"),
             Self::Connect(path) => write!(f, "connect to the socket {path:?}"),
             Self::Variable(name) => write!(f, "read the environment variable {name:?}"),
@@ -179,7 +182,11 @@ impl Textual for Secret {
                 Reference::Variable(name.clone()).note();
                 Ok(Self::Variable(name))
             }
-            SecretTable { env: None, file: Some(path) } => Ok(Self::File(path)),
+            SecretTable { env: None, file: Some(path) } => {
+                let path =
+                    noted_path(&path, Reference::Secret).map_err(serde::de::Error::custom)?;
+                Ok(Self::File(InputFile(path)))
+            }
             _ => Err(serde::de::Error::custom("a secret takes exactly one of `env` and `file`")),
         }
     }
@@ -193,8 +200,8 @@ textual!(Secret, or SecretTable);
 struct SecretTable {
     /// The environment variable that holds it.
     env: Option<String>,
-    /// The file that holds it.
-    file: Option<InputFile>,
+    /// The file that holds it, relative to the configuration file.
+    file: Option<String>,
 }
 
 pub(super) fn noted_path(text: &str, kind: fn(PathBuf) -> Reference) -> Result<PathBuf, String> {

@@ -262,7 +262,7 @@ fn a_pushed_configuration_may_reach_nothing_new() {
         ("tls.ca = '../ca.pem'", "read the file"),
         ("[access_log]\npath = 'ca.pem'", "write the file"),
         ("[stores.a]\nurl.env = 'OTHER'", "environment variable \"OTHER\""),
-        ("[stores.a]\nurl.file = 'url'", "read the file"),
+        ("[stores.a]\nurl.file = 'ca.pem'", "as a secret"),
         ("[clusters.b]\nbackends = 'unix:b.sock'", "connect to the socket"),
     ] {
         let problem = load(more).stays_within(&local).unwrap_err();

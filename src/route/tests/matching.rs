@@ -178,10 +178,9 @@ pub fn random_route(rng: &mut StdRng) -> String {
         ],
     ];
     let odds = [0.5, 0.15, 0.3, 0.5, 0.3, 0.3, 0.2];
-    let chosen = choices
-        .iter()
-        .zip(odds)
-        .filter_map(|(choices, odds)| rng.random_bool(odds).then(|| *choices.choose(rng).unwrap()));
+    let chosen = choices.iter().zip(odds).filter_map(|(choices, odds)| {
+        choices.choose(rng).copied().filter(|_| rng.random_bool(odds))
+    });
     chosen.collect::<Vec<_>>().join(", ")
 }
 
