@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..contenders.base import Job
+from ..percentile import percentile
 from .player import Behaviour, Request, Requests, Traffic, finish_all
 from .stage import Figure, Stage
 
@@ -27,7 +28,7 @@ class Surge:
 class Aftermath:
     goodput: float
     critical_served: float
-    calm_p99: float
+    no_load_p99: float
     admitted_p99: float
 
 
@@ -87,7 +88,7 @@ def _play(stage: Stage, surge: Surge) -> Aftermath:
     return Aftermath(
         goodput=100 * sum(_work_within(request, start, end) for request in served) / (workers * (end - start)),
         critical_served=finish_all(critical).between(start, end).percent_served(),
-        calm_p99=finish_all(calm).served().p99_ms(),
+        no_load_p99=1000 * percentile((request.work for request in finish_all(calm)), 0.99),
         admitted_p99=served.between(start, end).p99_ms(),
     )
 
@@ -99,7 +100,7 @@ def _work_within(request: Request, start: float, end: float) -> float:
 
 def _harder(after: Aftermath) -> Iterator[Figure]:
     yield Figure("goodput", after.goodput, "%", at_least=85)
-    yield Figure("p99 of those admitted, over calm", after.admitted_p99 / after.calm_p99, "x", at_most=4)
+    yield Figure("p99 of those admitted, over no load", after.admitted_p99 / after.no_load_p99, "x", at_most=4)
     yield Figure("critical requests served", after.critical_served, "%", at_least=99)
 
 

@@ -6,6 +6,8 @@ from .. import tools
 from ..tools import Command
 from .base import Contender, Instance, Job, Site
 
+ACCESS_LOG = "access.log"
+
 
 class Shardgate(Contender):
     can_reload = True
@@ -33,7 +35,7 @@ def _process(job: Job, site: Site) -> Iterator[str]:
     yield f"shards = {job.workers}"
     yield f'admin.address = "127.0.0.1:{site.admin_port}"'
     if job.access_log:
-        yield 'access_log.path = "access.log"'
+        yield f'access_log.path = "{ACCESS_LOG}"'
     if job.shared_limit:
         yield f'stores.fleet.url = "redis://127.0.0.1:{job.shared_limit[1]}"'
     yield f'[[listeners]]\naddress = "127.0.0.1:{site.port}"'

@@ -12,7 +12,7 @@ from statistics import median
 from .. import output, tools
 from ..contenders.base import Contender, Instance, Job
 from ..contenders.relay import Relay
-from ..contenders.shardgate import Shardgate
+from ..contenders.shardgate import ACCESS_LOG, Shardgate
 from ..processes import Workspace
 from ..tools import BenchError
 from . import generators, memory
@@ -22,6 +22,7 @@ from .rows import Baseline, Metric, Row
 
 # Closing a round's connections is part of its cost.
 CLOSING_SECONDS = 0.03
+LOG_FLUSH_SECONDS = 2
 TOP_RATE_ROUNDS = 3
 
 
@@ -82,7 +83,7 @@ def _compete(name: str, instances: list[Instance], result: Result, method: Metho
 
     for instance in instances:
         with _reporting(result, f"{instance.contender.name}, warming up"):
-            generate(instance)
+            _round(instance, generate)
     ours = next((instance for instance in instances if instance.contender.name == "shardgate"), None)
     profiler = None
     if ours and method.profiles:
@@ -110,12 +111,25 @@ def _round(instance: Instance, generate: Callable[[Instance], Served]) -> Sample
     before = instance.process.cpu_seconds()
     served = generate(instance)
     time.sleep(CLOSING_SECONDS)
+    if instance.job.access_log:
+        _check_access_log(instance, served.requests)
     cpu = instance.process.cpu_seconds() - before
     return {
         "requests/s": served.requests / served.seconds,
         Metric.CPU: cpu / served.requests * 1e6,
         **dict(zip(("p50 µs", Metric.P99, "p99.9 µs"), served.latency_us, strict=True)),
     }
+
+
+def _check_access_log(instance: Instance, requests: int) -> None:
+    """A log that dropped lines would look cheap. Waits for the round's lines, then empties the file."""
+    log = instance.site.directory / ACCESS_LOG
+    deadline = time.monotonic() + LOG_FLUSH_SECONDS
+    while (lines := log.read_bytes().count(b"\n")) < requests:
+        if time.monotonic() > deadline:
+            raise BenchError(f"the access log has {lines} lines for {requests} requests")
+        time.sleep(CLOSING_SECONDS)
+    log.write_bytes(b"")
 
 
 def _top_peer_rate(instances: list[Instance]) -> int:
