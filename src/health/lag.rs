@@ -70,10 +70,9 @@ impl Lag {
     }
 
     pub fn judge(&mut self, others: &Samples, now: Time) {
-        let patience = patience(others);
-        if self.run == 0 || patience == u32::MAX {
+        if self.run < patience(others) {
             self.trials = None;
-        } else if self.run >= patience && self.trials.is_none() {
+        } else if self.trials.is_none() {
             self.trials = Some(Trials { next: now + FIRST_PAUSE, pause: FIRST_PAUSE });
         }
     }

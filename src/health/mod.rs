@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use check::{CheckState, Fault, Finding, Phase};
 pub use ejection::Ejection;
 pub use lag::{AVOIDED, Lag, Pace};
-pub use outlier::{Norm, Offence, Record};
+pub use outlier::{Norm, Offence, Record, Totals};
 pub use samples::{Samples, Tally};
 
 use crate::time::Time;

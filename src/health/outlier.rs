@@ -15,6 +15,8 @@ pub struct Record {
     pub samples: Samples,
     pub lag: Lag,
     failures_in_a_row: u32,
+    /// The set's totals when that run began.
+    run_began: Totals,
     /// Successes since its latency was last weighed.
     batch: Window,
     weighed_at: Time,
@@ -22,12 +24,17 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn add(&mut self, tally: &Tally) {
+    /// `set` has yet to include `tally`.
+    pub fn add(&mut self, tally: &Tally, set: Totals) {
         self.samples.add(tally);
         self.lag.observe(tally);
         self.batch += Window::from(tally);
         let earlier = if tally.successes > 0 { 0 } else { self.failures_in_a_row };
         self.failures_in_a_row = earlier.saturating_add(tally.last_failures);
+        if earlier == 0 {
+            self.run_began = set
+                .with(tally.outcomes() - tally.last_failures, tally.errors() - tally.last_failures);
+        }
     }
 
     pub fn is_failing(&self) -> bool {
@@ -49,9 +56,12 @@ impl Record {
     }
 
     /// A run of failures that the others' own rate of errors does not explain.
-    pub fn run_offence(&self, threshold: u32, others: &Samples) -> Option<Offence> {
+    pub fn run_offence(&self, threshold: u32, others: &Samples, set: Totals) -> Option<Offence> {
         let run = self.failures_in_a_row;
-        let is_unlikely = || others.worst_error_share().powf(run.into()) < UNLIKELY_RUN;
+        // Trouble that has only just struck everyone shows in no average yet.
+        let meanwhile = set.error_share_since(self.run_began.with(run, run));
+        let is_unlikely =
+            || others.worst_error_share().max(meanwhile).powf(run.into()) < UNLIKELY_RUN;
         let is_long = run >= threshold && (threshold < USUAL_THRESHOLD || is_unlikely());
         (threshold > 0 && is_long).then_some(Offence::Failures(run))
     }
@@ -77,7 +87,9 @@ impl Record {
         }
         let batch = std::mem::take(&mut self.batch);
         self.weighed_at = now;
-        let (own, usual) = (batch.mean_log().exp(), norm.log_latency.exp());
+        // A batch shows at once a change that all backends share, so the norm has to as well.
+        let (own, usual) =
+            (batch.mean_log().exp(), norm.log_latency.max(norm.latest_log_latency).exp());
         let noise = (4.0 * norm.deviation / batch.successes.sqrt()).exp();
         let is_slow = norm.measured >= FEWEST_COMPARED
             && own > usual * noise.max(SLOWER)
@@ -87,10 +99,32 @@ impl Record {
     }
 }
 
+/// All outcomes that a set has ever had.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    outcomes: u64,
+    errors: u64,
+}
+
+impl Totals {
+    pub fn with(self, outcomes: u32, errors: u32) -> Self {
+        Self {
+            outcomes: self.outcomes + u64::from(outcomes),
+            errors: self.errors + u64::from(errors),
+        }
+    }
+
+    fn error_share_since(self, earlier: Self) -> f64 {
+        let outcomes = self.outcomes.saturating_sub(earlier.outcomes).max(1);
+        self.errors.saturating_sub(earlier.errors) as f64 / outcomes as f64
+    }
+}
+
 /// The set's median backend.
 #[derive(Clone, Copy, Debug)]
 pub struct Norm {
     log_latency: f64,
+    latest_log_latency: f64,
     /// Of log-latency, within one backend.
     deviation: f64,
     success: f64,
@@ -99,23 +133,31 @@ pub struct Norm {
 }
 
 impl Norm {
-    pub const UNKNOWN: Self = Self { log_latency: 0.0, deviation: 0.0, success: 1.0, measured: 0 };
+    pub const UNKNOWN: Self = Self {
+        log_latency: 0.0,
+        latest_log_latency: 0.0,
+        deviation: 0.0,
+        success: 1.0,
+        measured: 0,
+    };
 
     pub fn of<'a>(records: impl Iterator<Item = &'a Record>) -> Self {
-        let (mut latencies, mut error_shares) = (Vec::new(), Vec::new());
+        let (mut latencies, mut latest, mut error_shares) = (Vec::new(), Vec::new(), Vec::new());
         let (mut scatter, mut successes) = (0.0, 0.0);
-        for Samples { recent, .. } in records.map(|record| &record.samples) {
+        for Samples { quick, recent, .. } in records.map(|record| &record.samples) {
             if recent.total() >= FAINTEST {
                 error_shares.push(recent.error_share());
             }
             if recent.successes >= FAINTEST {
                 latencies.push(recent.mean_log());
+                latest.push(if quick.successes > 0.0 { quick } else { recent }.mean_log());
                 scatter += recent.scatter();
                 successes += recent.successes;
             }
         }
         Self {
             log_latency: lower_median(&mut latencies),
+            latest_log_latency: lower_median(&mut latest),
             deviation: (scatter / successes.max(1.0)).sqrt(),
             success: (1.0 - lower_median(&mut error_shares)).max(0.01),
             measured: latencies.len(),

@@ -124,6 +124,7 @@ pub(super) struct Window {
     pub successes: f64,
     pub errors: f64,
     slow: f64,
+    overdue: f64,
     pub logs: f64,
     squares: f64,
 }
@@ -137,8 +138,9 @@ impl Window {
         self.errors / self.total().max(TRACE)
     }
 
+    /// Most late answers were counted as overdue before, but a long poll is only ever the latter.
     pub fn slow_share(&self) -> f64 {
-        self.slow / self.successes.max(TRACE)
+        self.slow.max(self.overdue) / self.successes.max(TRACE)
     }
 
     pub fn mean_log(&self) -> f64 {
@@ -152,10 +154,11 @@ impl Window {
 
     fn scale(&mut self, kept: f64) {
         // Dropping the last trace keeps the sums out of the slow subnormal range.
-        let kept = if self.total() * kept < 1e-12 { 0.0 } else { kept };
+        let kept = if (self.total() + self.overdue) * kept < 1e-12 { 0.0 } else { kept };
         self.successes *= kept;
         self.errors *= kept;
         self.slow *= kept;
+        self.overdue *= kept;
         self.logs *= kept;
         self.squares *= kept;
     }
@@ -167,6 +170,7 @@ impl From<&Tally> for Window {
             successes: tally.successes.into(),
             errors: tally.errors().into(),
             slow: tally.slow.into(),
+            overdue: tally.overdue.into(),
             logs: tally.logs,
             squares: tally.squares,
         }
@@ -178,6 +182,7 @@ impl AddAssign for Window {
         self.successes += other.successes;
         self.errors += other.errors;
         self.slow += other.slow;
+        self.overdue += other.overdue;
         self.logs += other.logs;
         self.squares += other.squares;
     }
@@ -191,6 +196,7 @@ impl Sub for Window {
             successes: (self.successes - part.successes).max(0.0),
             errors: (self.errors - part.errors).max(0.0),
             slow: (self.slow - part.slow).max(0.0),
+            overdue: (self.overdue - part.overdue).max(0.0),
             logs: self.logs - part.logs,
             squares: self.squares - part.squares,
         }

@@ -4,10 +4,12 @@
 // Public, so that a fixture is not dead code while the tests that use it are being changed.
 pub mod support;
 
+mod balancing;
 mod config;
 mod deploy;
 mod discovery;
 mod fixtures;
+mod health;
 mod http1;
 mod http2;
 mod operations;

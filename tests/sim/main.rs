@@ -6,3 +6,5 @@
 
 // Public, so that a part of the model is not dead code while no test uses it.
 pub mod world;
+
+mod balancing;

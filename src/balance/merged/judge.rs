@@ -7,7 +7,7 @@ use super::{Merged, rounded};
 use crate::balance::Setup;
 use crate::config::Balance;
 use crate::event::Severity;
-use crate::health::{Norm, Offence, Pace, Record, Samples, Tally};
+use crate::health::{Norm, Offence, Pace, Record, Samples, Tally, Totals};
 use crate::id::BackendId;
 use crate::time::Time;
 
@@ -15,6 +15,7 @@ use crate::time::Time;
 pub(super) struct Judge {
     /// The sum of all members' samples.
     set: Samples,
+    totals: Totals,
     norm: Norm,
     pace: Pace,
     /// Members with errors or overdue requests since the last tick.
@@ -36,7 +37,8 @@ impl Judge {
         self.swept_at.get_or_insert(now);
         (self.heard_at, self.busy_shard) = (now, shard);
         self.set.add(tally);
-        member.record.add(tally);
+        member.record.add(tally, self.totals);
+        self.totals = self.totals.with(tally.outcomes(), tally.errors());
         if tally.errors() > 0 || !member.record.lag.is_quiet() || member.penalty > 1.0 {
             self.suspects.push(member.id);
         }
@@ -59,6 +61,7 @@ impl Default for Judge {
     fn default() -> Self {
         Self {
             set: Samples::default(),
+            totals: Totals::default(),
             norm: Norm::UNKNOWN,
             pace: Pace::UNKNOWN,
             suspects: Vec::new(),
@@ -200,14 +203,16 @@ impl Merged {
     fn error_offence(&self, id: BackendId, census: &mut Option<(usize, usize)>) -> Option<Offence> {
         let (outlier, record) = (self.setup.outlier.as_ref()?, &self.members[id].record);
         let others = self.judge.set.without(&record.samples);
-        let by_run = record.run_offence(outlier.consecutive_failures, &others).filter(|_| {
-            let (serving, failing) = *census.get_or_insert_with(|| {
-                let serving = self.members.iter().filter(|m| m.is_fit() && !m.is_ejected());
-                (serving.clone().count(), serving.filter(|m| m.record.is_failing()).count())
+        let by_run = record
+            .run_offence(outlier.consecutive_failures, &others, self.judge.totals)
+            .filter(|_| {
+                let (serving, failing) = *census.get_or_insert_with(|| {
+                    let serving = self.members.iter().filter(|m| m.is_fit() && !m.is_ejected());
+                    (serving.clone().count(), serving.filter(|m| m.record.is_failing()).count())
+                });
+                // When most fail, it is the circuit breaker's business.
+                2 * failing <= serving
             });
-            // When most fail, it is the circuit breaker's business.
-            2 * failing <= serving
-        });
         let backends = self.outbox.layout().map_or(1, |layout| layout.listed.max(1));
         by_run.or_else(|| record.error_offence(&others, backends).filter(|_| outlier.error_rate))
     }

@@ -154,7 +154,10 @@ impl Ledger {
             let Some(book) = self.books.get_mut(id) else { continue };
             let pressure = |at: usize| waiting(at) * 1024 / u64::from(holdings[at].max(1));
             let lenders = (0..self.shards.len()).filter(|&at| at != shard && book.0[at].is_busy());
-            let Some(lender) = lenders.min_by_key(|&at| pressure(at)) else { continue };
+            let Some(lender) = lenders.min_by_key(|&at| (pressure(at), self.shards[at].served_at))
+            else {
+                continue;
+            };
             let own = u64::from(holdings[shard]) + 1;
             let theirs = u64::from(holdings[lender].saturating_sub(1));
             // The margin keeps permits from going back and forth, idle on each trip.
@@ -185,7 +188,9 @@ impl Ledger {
         for id in self.unsettled.drain(..) {
             let Some(book) = self.books.get_mut(&id) else { continue };
             let mut free = self.cap.saturating_sub(book.0.iter().map(|account| account.held).sum());
-            for (account, shard) in book.0.iter_mut().zip(&mut self.shards) {
+            let mut queue: Vec<_> = book.0.iter_mut().zip(&mut self.shards).collect();
+            queue.sort_by_key(|(account, _)| account.place_in_queue);
+            for (account, shard) in queue {
                 let granted = account.quota.saturating_sub(account.held).min(free);
                 free -= granted;
                 account.held += granted;
@@ -206,6 +211,10 @@ struct Book(Vec<Account>);
 impl Book {
     fn shift(&mut self, from: usize, to: usize, amount: u32) {
         let (less, more) = (self.0[from].quota - amount, self.0[to].quota + amount);
+        if self.0[to].held >= self.0[to].quota {
+            let last = self.0.iter().map(|account| account.place_in_queue).max();
+            self.0[to].place_in_queue = last.unwrap_or(0) + 1;
+        }
         self.0[from].set_quota(less);
         self.0[to].set_quota(more);
     }
@@ -217,6 +226,8 @@ struct Account {
     held: u32,
     used: u32,
     is_quota_new: bool,
+    /// Of the shards that are owed permits, the lowest is served first.
+    place_in_queue: u64,
 }
 
 impl Account {
