@@ -23,12 +23,12 @@ impl Pace {
     pub const UNKNOWN: Self = Self { late_after: Duration::MAX, patience: u32::MAX };
 
     pub fn of(set: &Samples) -> Self {
-        let window = if set.recent.successes >= PLENTY { set.recent } else { set.long };
-        if window.successes < ENOUGH {
+        let window = if set.recent.timed >= PLENTY { set.recent } else { set.long };
+        if window.timed < ENOUGH {
             return Self::UNKNOWN;
         }
         let usual = window.mean_log().exp();
-        let deviation = (window.scatter() / window.successes).sqrt();
+        let deviation = (window.scatter() / window.timed).sqrt();
         let late = (usual * (2.0 * deviation).exp().max(SLOWER)).max(usual + LEAST_GAP);
         Self { late_after: Duration::from_secs_f64(late.min(LONGEST)), patience: patience(set) }
     }

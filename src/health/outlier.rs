@@ -45,8 +45,7 @@ impl Record {
     pub fn penalty(&self, norm: &Norm) -> f32 {
         // Imaginary ordinary outcomes let an avoided backend drift back, and be tried again.
         let recent = self.samples.recent;
-        let excess =
-            (recent.logs - recent.successes * norm.log_latency) / (recent.successes + PRIOR);
+        let excess = (recent.logs - recent.timed * norm.log_latency) / (recent.timed + PRIOR);
         let slowness = norm.has_latency().then(|| excess.exp() / TOLERATED_SLOWNESS);
         let slowness = slowness.unwrap_or(1.0).max(1.0);
         let success = (recent.successes + PRIOR * norm.success) / (recent.total() + PRIOR);
@@ -82,7 +81,7 @@ impl Record {
 
     /// Weighs the successes since last time, if there are enough.
     pub fn latency_offence(&mut self, norm: &Norm, now: Time) -> Option<Offence> {
-        if self.batch.successes < BATCH || now < self.weighed_at + BATCH_TIME {
+        if self.batch.timed < BATCH || now < self.weighed_at + BATCH_TIME {
             return None;
         }
         let batch = std::mem::take(&mut self.batch);
@@ -90,7 +89,7 @@ impl Record {
         // A batch shows at once a change that all backends share, so the norm has to as well.
         let (own, usual) =
             (batch.mean_log().exp(), norm.log_latency.max(norm.latest_log_latency).exp());
-        let noise = (4.0 * norm.deviation / batch.successes.sqrt()).exp();
+        let noise = (4.0 * norm.deviation / batch.timed.sqrt()).exp();
         let is_slow = norm.measured >= FEWEST_COMPARED
             && own > usual * noise.max(SLOWER)
             && own > usual + LEAST_LATENCY_GAP;
@@ -143,22 +142,22 @@ impl Norm {
 
     pub fn of<'a>(records: impl Iterator<Item = &'a Record>) -> Self {
         let (mut latencies, mut latest, mut error_shares) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut scatter, mut successes) = (0.0, 0.0);
+        let (mut scatter, mut timed) = (0.0, 0.0);
         for Samples { quick, recent, .. } in records.map(|record| &record.samples) {
             if recent.total() >= FAINTEST {
                 error_shares.push(recent.error_share());
             }
-            if recent.successes >= FAINTEST {
+            if recent.timed >= FAINTEST {
                 latencies.push(recent.mean_log());
-                latest.push(if quick.successes > 0.0 { quick } else { recent }.mean_log());
+                latest.push(if quick.timed > 0.0 { quick } else { recent }.mean_log());
                 scatter += recent.scatter();
-                successes += recent.successes;
+                timed += recent.timed;
             }
         }
         Self {
             log_latency: lower_median(&mut latencies),
             latest_log_latency: lower_median(&mut latest),
-            deviation: (scatter / successes.max(1.0)).sqrt(),
+            deviation: (scatter / timed.max(1.0)).sqrt(),
             success: (1.0 - lower_median(&mut error_shares)).max(0.01),
             measured: latencies.len(),
         }

@@ -15,7 +15,8 @@ pub struct Tally {
     pub(super) last_failures: u32,
     /// Successes that came late.
     slow: u32,
-    /// Sums of the successes' log-latencies, and of their squares.
+    /// Weighted sums of the successes, their log-latencies, and the squares of those.
+    timed: f64,
     logs: f64,
     squares: f64,
     /// When the newest request that was answered promptly had been sent.
@@ -29,11 +30,16 @@ impl Tally {
     /// `prompt` is when the request was sent, unless the answer came late.
     #[inline]
     pub fn success(&mut self, latency: Duration, prompt: Option<Time>) {
-        let log = f64::from(latency.as_secs_f32().max(FASTEST).ln());
+        let seconds = latency.as_secs_f32().max(FASTEST);
+        // An answer after many seconds is old news. At full weight, the long polls of a backend that
+        // gets few new requests would make it look slow, so that it got fewer still.
+        let weight = if seconds > 1.0 { f64::from(seconds).powi(-2) } else { 1.0 };
+        let log = f64::from(seconds.ln());
         self.successes += 1;
         self.last_failures = 0;
-        self.logs += log;
-        self.squares += log * log;
+        self.timed += weight;
+        self.logs += weight * log;
+        self.squares += weight * log * log;
         match prompt {
             Some(sent) => self.prompt_sent = self.prompt_sent.max(sent),
             None => self.slow += 1,
@@ -125,6 +131,7 @@ pub(super) struct Window {
     pub errors: f64,
     slow: f64,
     overdue: f64,
+    pub timed: f64,
     pub logs: f64,
     squares: f64,
 }
@@ -144,7 +151,7 @@ impl Window {
     }
 
     pub fn mean_log(&self) -> f64 {
-        self.logs / self.successes.max(f64::MIN_POSITIVE)
+        self.logs / self.timed.max(f64::MIN_POSITIVE)
     }
 
     /// The sum of the log-latencies' squared distances from their mean.
@@ -159,6 +166,7 @@ impl Window {
         self.errors *= kept;
         self.slow *= kept;
         self.overdue *= kept;
+        self.timed *= kept;
         self.logs *= kept;
         self.squares *= kept;
     }
@@ -171,6 +179,7 @@ impl From<&Tally> for Window {
             errors: tally.errors().into(),
             slow: tally.slow.into(),
             overdue: tally.overdue.into(),
+            timed: tally.timed,
             logs: tally.logs,
             squares: tally.squares,
         }
@@ -183,6 +192,7 @@ impl AddAssign for Window {
         self.errors += other.errors;
         self.slow += other.slow;
         self.overdue += other.overdue;
+        self.timed += other.timed;
         self.logs += other.logs;
         self.squares += other.squares;
     }
@@ -197,6 +207,7 @@ impl Sub for Window {
             errors: (self.errors - part.errors).max(0.0),
             slow: (self.slow - part.slow).max(0.0),
             overdue: (self.overdue - part.overdue).max(0.0),
+            timed: (self.timed - part.timed).max(0.0),
             logs: self.logs - part.logs,
             squares: self.squares - part.squares,
         }
