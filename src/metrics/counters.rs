@@ -23,6 +23,8 @@ named! {
     /// Exported as `shardgate_NAME_total`.
     Counter {
         ConnectionsAccepted => "connections_accepted",
+        ConnectionsHandedOver => "connections_handed_over",
+        ConnectionsTakenOver => "connections_taken_over",
         AcceptErrors => "accept_errors",
         BackendConnectionsOpened => "backend_connections_opened",
         BackendConnectionWaits => "backend_connection_waits",
@@ -42,6 +44,8 @@ impl Counter {
     pub const fn help(self) -> &'static str {
         match self {
             Self::ConnectionsAccepted => "Client connections accepted",
+            Self::ConnectionsHandedOver => "HTTP/2 connections passed to a shard that had fewer",
+            Self::ConnectionsTakenOver => "HTTP/2 connections taken from a shard that had more",
             Self::AcceptErrors => "Failed accepts, mostly for want of descriptors",
             Self::BackendConnectionsOpened => "Connections opened to backends",
             Self::BackendConnectionWaits => "Requests that waited at a cluster's max_connections",
@@ -108,7 +112,9 @@ impl Counters {
 
     /// Client connections accepted and not yet ended.
     pub fn open_connections(&self) -> u64 {
-        self[Counter::ConnectionsAccepted].saturating_sub(self.closed.iter().sum())
+        let gone = self[Counter::ConnectionsHandedOver] + self.closed.iter().sum::<u64>();
+        (self[Counter::ConnectionsAccepted] + self[Counter::ConnectionsTakenOver])
+            .saturating_sub(gone)
     }
 }
 

@@ -41,12 +41,6 @@ impl Recorder {
         self.counters.add(counter, amount);
     }
 
-    /// A client connected. Follow it with exactly one [`Self::closed`].
-    #[inline]
-    pub fn accepted(&mut self) {
-        self.add(Counter::ConnectionsAccepted, 1);
-    }
-
     #[inline]
     pub fn closed(&mut self, reason: Close) {
         self.counters.close(reason);
@@ -125,7 +119,7 @@ mod tests {
         let mut recorder = Recorder::default();
         let [busy, quiet] = [0, 1].map(|id| Series::new(RouteId(id), Some(ClusterId(0))));
         recorder.request(quiet, 200, Duration::from_millis(1), None);
-        recorder.accepted();
+        recorder.add(Counter::ConnectionsAccepted, 1);
         recorder.take();
 
         recorder.request(busy, 503, Duration::from_micros(40), Some(Duration::from_micros(30)));

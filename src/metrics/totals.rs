@@ -149,8 +149,8 @@ mod tests {
     #[test]
     fn open_connections_are_those_not_yet_ended() {
         let (mut totals, mut recorder) = (Totals::new(1), Recorder::default());
-        recorder.accepted();
-        recorder.accepted();
+        recorder.add(crate::metrics::Counter::ConnectionsAccepted, 1);
+        recorder.add(crate::metrics::Counter::ConnectionsAccepted, 1);
         totals.absorb(0, recorder.take(), Time::ZERO);
         recorder.closed(Close::IdleTimeout);
         totals.absorb(0, recorder.take(), Time::ZERO);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -22,6 +22,17 @@ impl Listener {
     /// `fd` listens, and is in blocking mode: older kernels fail a ring's accept otherwise.
     pub fn new(fd: Arc<OwnedFd>) -> Self {
         Self { fd, accepts: VecDeque::new(), accepted_this_turn: 0, is_stopping: false }
+    }
+
+    /// Where clients speak first, has the kernel hold a connection for up to a second until it has
+    /// bytes to read, which saves a wake-up. Failing leaves things as they were.
+    pub fn await_first_bytes(fd: &OwnedFd, waits: bool) {
+        let seconds = libc::c_int::from(waits);
+        let (value, len) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
+        // SAFETY: the descriptor is open, and the value outlives the call.
+        unsafe {
+            libc::setsockopt(fd.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, len)
+        };
     }
 
     /// The next connection, or `None` once stopped.

@@ -5,6 +5,8 @@
 //! call per turn. Every type but [`Sender`] belongs to the thread that made it.
 
 mod buffer;
+#[cfg(test)]
+pub mod counting;
 mod driver;
 mod executor;
 mod listener;
@@ -35,7 +37,7 @@ pub use timer::{Timer, sleep_until, until};
 
 use std::task::Waker;
 
-/// Cloning a waker costs an atomic operation, and nearly always the same task asks again.
+/// Nearly always the same task asks again, which needs no clone.
 #[inline]
 pub fn remember(slot: &mut Option<Waker>, waker: &Waker) {
     if !slot.as_ref().is_some_and(|known| known.will_wake(waker)) {

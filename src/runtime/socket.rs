@@ -79,7 +79,7 @@ impl Socket {
         self.with_slot(|slot| slot.has_news())
     }
 
-    /// When bytes last came or went, or input ended.
+    /// When bytes last came, went or began to wait for sending, or input ended.
     #[inline]
     pub fn last_progress(&self) -> Time {
         self.with_slot(|slot| slot.last_progress)

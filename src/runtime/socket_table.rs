@@ -136,6 +136,7 @@ impl SocketTable {
             return;
         }
         let outgoing = slot.outgoing.get_or_insert_with(|| {
+            slot.last_progress = now();
             self.unsent.push(index);
             self.spare_queues.pop().unwrap_or_else(Outgoing::new)
         });

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 
 use slab::Slab;
 
@@ -82,7 +82,9 @@ fn work(id: u32, job: &mut Option<Job>, cx: &mut Context<'_>) -> Poll<()> {
     }
     let Some(future) = job else { return Poll::Pending };
     RAN.set(true);
-    match catch_unwind(AssertUnwindSafe(|| Pin::new(future).poll(cx))) {
+    let waker = waker_of(id);
+    match catch_unwind(AssertUnwindSafe(|| Pin::new(future).poll(&mut Context::from_waker(&waker))))
+    {
         Ok(Poll::Pending) => return Poll::Pending,
         Ok(Poll::Ready(())) => {}
         Err(_) => PANICS.set(PANICS.get() + 1),
@@ -98,6 +100,22 @@ fn work(id: u32, job: &mut Option<Job>, cx: &mut Context<'_>) -> Poll<()> {
         workers.all.remove(id as usize);
         Poll::Ready(())
     })
+}
+
+/// glommio counts the clones of a waker with atomics, and allows only 32,767. This one is just the
+/// worker's number. Using it after the job has ended, or on another thread, wakes the wrong task
+/// or none, which does no harm.
+#[inline]
+fn waker_of(id: u32) -> Waker {
+    static VTABLE: RawWakerVTable =
+        RawWakerVTable::new(|id| RawWaker::new(id, &VTABLE), wake, wake, drop);
+    fn wake(id: *const ()) {
+        with_workers(|workers| {
+            workers.all.get(id.addr()).into_iter().for_each(|it| super::wake(&it.waker))
+        });
+    }
+    // SAFETY: the pointer is never followed, and the functions touch only the calling thread's state.
+    unsafe { Waker::new(std::ptr::without_provenance(id as usize), &VTABLE) }
 }
 
 #[inline]

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
+use super::spread::Spread;
 use super::{ListenSocket, connection};
 use crate::metrics::Counter;
 use crate::proxy::Entrance;
@@ -22,14 +23,18 @@ pub(super) struct Acceptor {
 }
 
 impl Acceptor {
-    pub(super) fn start(socket: ListenSocket, entrance: Rc<Entrance>) -> Rc<Self> {
+    pub(super) fn start(
+        socket: ListenSocket,
+        entrance: Rc<Entrance>,
+        spread: &'static Spread,
+    ) -> Rc<Self> {
         let acceptor = Rc::new(Self {
             fd: Arc::downgrade(&socket.fd),
             entrance: RefCell::new(entrance),
             is_stopping: Cell::new(false),
             waker: RefCell::default(),
         });
-        runtime::spawn(Rc::clone(&acceptor).run(Listener::new(socket.fd), socket.address));
+        runtime::spawn(Rc::clone(&acceptor).run(Listener::new(socket.fd), socket.address, spread));
         acceptor
     }
 
@@ -51,7 +56,12 @@ impl Acceptor {
         Rc::strong_count(self) > 1
     }
 
-    async fn run(self: Rc<Self>, mut listener: Listener, address: SocketAddr) {
+    async fn run(
+        self: Rc<Self>,
+        mut listener: Listener,
+        address: SocketAddr,
+        spread: &'static Spread,
+    ) {
         while let Some(accepted) = poll_fn(|cx| {
             runtime::remember(&mut self.waker.borrow_mut(), cx.waker());
             if self.is_stopping.get() {
@@ -63,7 +73,7 @@ impl Acceptor {
         {
             let entrance = Rc::clone(&self.entrance.borrow());
             match accepted {
-                Ok((socket, peer)) => connection::start(socket, peer, address, entrance),
+                Ok((socket, peer)) => connection::start(socket, peer, address, entrance, spread),
                 Err(_) => {
                     entrance.context.count(Counter::AcceptErrors, 1);
                     sleep_until(now() + PAUSE_AFTER_ERROR).await;

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustls::{HandshakeKind, ServerConnection};
 
-use super::{http1, http2};
+use super::http1;
+use super::spread::Spread;
 use crate::config::ListenerProtocol;
 use crate::conn::proxy_header::{self, Addresses};
 use crate::conn::tls::ALPN_HTTP2;
@@ -16,13 +17,19 @@ use crate::metrics::{Close, Counter};
 use crate::proxy::{self, Client, Entrance, ShardContext};
 use crate::runtime::{self, Recycled, Socket, now, until};
 
-pub(super) fn start(socket: Socket, peer: SocketAddr, bound: SocketAddr, entrance: Rc<Entrance>) {
-    let mut tally = Tally::new(entrance.context);
+pub(super) fn start(
+    socket: Socket,
+    peer: SocketAddr,
+    bound: SocketAddr,
+    entrance: Rc<Entrance>,
+    spread: &'static Spread,
+) {
     let (routing, index) = entrance.routing();
     let (plan, listener) = (&routing.plan, &routing.plan.config.listeners[index]);
-    let is_capped = listener
-        .max_connections
-        .is_some_and(|cap| !tally.take_seat(&plan.listeners[index].open, cap.get()));
+    let seat =
+        listener.max_connections.map(|cap| Seat::take(&plan.listeners[index].open, cap.get()));
+    let is_capped = matches!(seat, Some(None));
+    let mut tally = Tally::new(entrance.context, Counter::ConnectionsAccepted, seat.flatten());
     if is_capped || runtime::open_sockets() > plan.max_sockets() {
         return tally.end(Close::ConnectionLimit);
     }
@@ -39,12 +46,12 @@ pub(super) fn start(socket: Socket, peer: SocketAddr, bound: SocketAddr, entranc
     };
     // Each stage is a task of its own, so that an idle connection is only as large as its stage.
     if !has_opening {
-        return connection.serve(protocol);
+        return connection.serve(protocol, spread);
     }
     runtime::spawn(async move {
         let mut connection = connection;
         match connection.open().await {
-            Ok(()) => connection.serve(protocol),
+            Ok(()) => connection.serve(protocol, spread),
             Err(reason) => connection.tally.end(reason),
         }
     });
@@ -57,13 +64,13 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    fn serve(mut self, protocol: ListenerProtocol) {
+    fn serve(mut self, protocol: ListenerProtocol, spread: &'static Spread) {
         let alpn = self.stream.tls().and_then(|tls| tls.alpn_protocol());
         match protocol {
             ListenerProtocol::Http if alpn == Some(ALPN_HTTP2) => {
-                runtime::spawn(http2::serve(self))
+                runtime::spawn(spread.place(self))
             }
-            ListenerProtocol::Http => runtime::spawn(http1::serve(self)),
+            ListenerProtocol::Http => runtime::spawn(http1::serve(self, spread)),
             ListenerProtocol::Tcp => runtime::spawn(async move {
                 let reason = proxy::serve_tcp(&self.client, &mut self.stream).await;
                 self.tally.end(reason);
@@ -108,36 +115,55 @@ impl Connection {
 /// Counts a connection as open, and its reason once it ends, even if that is a panic.
 pub(super) struct Tally {
     context: &'static ShardContext,
-    /// Its place under the listener's `max_connections`.
-    seat: Option<Arc<AtomicU32>>,
-    reason: Close,
+    seat: Option<Seat>,
+    /// `None` if another shard takes the connection over.
+    reason: Option<Close>,
 }
 
 impl Tally {
-    fn new(context: &'static ShardContext) -> Self {
-        context.recorder.borrow_mut().accepted();
-        context.open_connections.update(|open| open + 1);
-        Self { context, seat: None, reason: Close::Panic }
+    pub(super) fn take_over(context: &'static ShardContext, seat: Option<Seat>) -> Self {
+        Self::new(context, Counter::ConnectionsTakenOver, seat)
+    }
+
+    pub(super) fn hand_over(mut self) -> Option<Seat> {
+        self.reason = None;
+        self.seat.take()
     }
 
     pub(super) fn end(&mut self, reason: Close) {
-        self.reason = reason;
+        self.reason = Some(reason);
     }
 
-    fn take_seat(&mut self, open: &Arc<AtomicU32>, cap: u32) -> bool {
-        let one_more = |open: u32| (open < cap).then_some(open + 1);
-        let has_seat = open.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok();
-        self.seat = has_seat.then(|| Arc::clone(open));
-        has_seat
+    fn new(context: &'static ShardContext, origin: Counter, seat: Option<Seat>) -> Self {
+        context.count(origin, 1);
+        context.open_connections.update(|open| open + 1);
+        Self { context, seat, reason: Some(Close::Panic) }
     }
 }
 
 impl Drop for Tally {
     fn drop(&mut self) {
-        self.context.recorder.borrow_mut().closed(self.reason);
-        self.context.open_connections.update(|open| open - 1);
-        if let Some(open) = &self.seat {
-            open.fetch_sub(1, Ordering::Relaxed);
+        match self.reason {
+            Some(reason) => self.context.recorder.borrow_mut().closed(reason),
+            None => self.context.count(Counter::ConnectionsHandedOver, 1),
         }
+        self.context.open_connections.update(|open| open - 1);
+    }
+}
+
+/// A place under a listener's `max_connections`.
+pub(super) struct Seat(Arc<AtomicU32>);
+
+impl Seat {
+    fn take(open: &Arc<AtomicU32>, cap: u32) -> Option<Self> {
+        let one_more = |open: u32| (open < cap).then_some(open + 1);
+        open.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
+        Some(Self(Arc::clone(open)))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

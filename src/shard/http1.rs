@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::connection::Connection;
-use super::http2;
+use super::spread::Spread;
 use crate::config::HalfClose;
 use crate::conn::h1::{After, Server, ServerSettings};
 use crate::conn::{Fault, Stream};
@@ -15,14 +15,17 @@ use crate::runtime::{self, Recycled, Timer, now};
 use crate::time::Time;
 
 /// Not an `async fn`, which would keep two copies of its argument.
-pub(super) fn serve(mut connection: Connection) -> impl Future<Output = ()> {
+pub(super) fn serve(
+    mut connection: Connection,
+    spread: &'static Spread,
+) -> impl Future<Output = ()> {
     let mut timer = Timer::new();
     async move {
         let mut silence = Close::HeadTimeout;
         loop {
             let ending = match poll_fn(|cx| connection.poll_idle(silence, &mut timer, cx)).await {
                 Ok(()) if silence == Close::HeadTimeout && connection.has_prior_knowledge() => {
-                    return runtime::spawn(http2::serve(connection));
+                    return runtime::spawn(spread.place(connection));
                 }
                 Ok(()) => Recycled::new(connection.exchange(&mut timer)).await,
                 Err(reason) => Err((reason, After::Close)),
@@ -96,7 +99,6 @@ impl Connection {
             match head.map_or(Err(Failure::HeadTimeout), |head| head.map_err(Failure::Client)) {
                 Ok(()) => proxy::serve(client, &mut exchange, &mut server, timer).await,
                 Err(failure) => {
-                    server.give_up();
                     proxy::refuse(client, &mut exchange, &mut server, failure);
                     Err(failure)
                 }
@@ -159,8 +161,10 @@ impl Connection {
 /// Whether there is enough of a request to tell its version of HTTP.
 #[inline]
 fn has_begun(input: &[u8]) -> bool {
-    let may_be_http2 = input.len() < HTTP2_METHOD.len() && HTTP2_METHOD.starts_with(input);
-    input.len() >= MAX_BLANK_BYTES || !(may_be_http2 || input.trim_ascii_start().is_empty())
+    match input {
+        [] | [b'P'] | [b'P', b'R'] | [b'P', b'R', b'I'] => false,
+        _ => input.len() >= MAX_BLANK_BYTES || !input.trim_ascii_start().is_empty(),
+    }
 }
 
 /// Ready at the end of input.

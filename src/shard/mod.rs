@@ -5,8 +5,12 @@ mod command;
 mod connection;
 mod http1;
 mod http2;
+mod spread;
 mod state;
 mod ticker;
+
+#[cfg(test)]
+mod tests;
 
 pub use crate::proxy::{Plan, Resources};
 pub use command::{Command, ListenSocket, Report};
@@ -14,10 +18,11 @@ pub use command::{Command, ListenSocket, Report};
 use std::io;
 use std::sync::mpsc::{self, SyncSender};
 
+use self::spread::{Spread, Traveller};
 use self::state::Shard;
 use crate::id::Place;
 use crate::proxy::ShardContext;
-use crate::runtime::{self, Executor, Features, SendError, Sender, StartError};
+use crate::runtime::{self, Executor, Features, Mailbox, SendError, Sender, StartError};
 
 /// What all shards start with. They serve nothing until [`Command::Configure`].
 pub struct Settings<M> {
@@ -35,7 +40,8 @@ pub struct Settings<M> {
 pub fn start<M: From<Report> + Send + 'static>(
     settings: &Settings<M>,
 ) -> Result<Vec<Handle>, StartError> {
-    (0..settings.shards).map(|index| start_one(index, settings)).collect()
+    let (spread, doors) = Spread::new(settings.shards)?;
+    (0..).zip(doors).map(|(index, door)| start_one(index, settings, spread, door)).collect()
 }
 
 #[derive(Clone)]
@@ -55,6 +61,8 @@ impl Handle {
 fn start_one<M: From<Report> + Send + 'static>(
     index: usize,
     settings: &Settings<M>,
+    spread: &'static Spread,
+    door: Mailbox<Box<Traveller>>,
 ) -> Result<Handle, StartError> {
     let place = Place { index, shards: settings.shards };
     let (features, core) = (settings.features, settings.cores.iter().cycle().nth(index).copied());
@@ -70,7 +78,7 @@ fn start_one<M: From<Report> + Send + 'static>(
         executor.run(async move {
             let context = ShardContext::new(place, log);
             runtime::spawn(ticker::run(context, reports));
-            Shard::new(context).obey(mailbox.open()).await;
+            Shard::new(context, spread).obey(mailbox.open(), door.open()).await;
         });
     })?;
     let feature_level = outcome.recv().map_err(io::Error::other)??;

@@ -5,14 +5,17 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
 use super::accept::Acceptor;
+use super::spread::{Spread, Traveller};
 use super::{Command, ListenSocket, Plan};
 use crate::cluster::View;
+use crate::config::ListenerProtocol;
 use crate::id::ClusterId;
 use crate::metrics::Counter;
 use crate::probe::Check;
@@ -22,6 +25,7 @@ use crate::time::Time;
 
 pub(super) struct Shard {
     context: &'static ShardContext,
+    spread: &'static Spread,
     clusters: FxHashMap<ClusterId, Rc<ShardCluster>>,
     /// For clusters that the next plan will bring.
     early_views: Vec<(ClusterId, View)>,
@@ -34,9 +38,10 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub(super) fn new(context: &'static ShardContext) -> Self {
+    pub(super) fn new(context: &'static ShardContext, spread: &'static Spread) -> Self {
         Self {
             context,
+            spread,
             clusters: FxHashMap::default(),
             early_views: Vec::new(),
             entrances: HashMap::new(),
@@ -46,9 +51,22 @@ impl Shard {
         }
     }
 
-    pub(super) async fn obey(mut self, mut commands: Receiver<Command>) {
+    pub(super) async fn obey(
+        mut self,
+        mut commands: Receiver<Command>,
+        mut door: Receiver<Box<Traveller>>,
+    ) {
         loop {
-            let command = poll_fn(|cx| commands.poll_receive(cx)).await;
+            let command = poll_fn(|cx| {
+                while let Poll::Ready(traveller) = door.poll_receive(cx) {
+                    match self.entrances.get(&traveller.listener) {
+                        Some(entrance) => traveller.arrive(Rc::clone(entrance)),
+                        None => self.spread.send_home(traveller),
+                    }
+                }
+                commands.poll_receive(cx)
+            })
+            .await;
             if catch_unwind(AssertUnwindSafe(|| self.carry_out(command))).is_err() {
                 self.context.count(Counter::Panics, 1);
             }
@@ -101,9 +119,11 @@ impl Shard {
         let mut before = std::mem::take(&mut self.acceptors);
         for socket in sockets {
             let entrance = Rc::clone(&entrances[socket.listener]);
+            let is_http = entrance.setting(|it| it.protocol == ListenerProtocol::Http);
+            runtime::Listener::await_first_bytes(&socket.fd, is_http);
             self.acceptors.push(match before.iter().position(|known| known.has(&socket)) {
                 Some(known) => before.swap_remove(known).lead_to(entrance),
-                None => Acceptor::start(socket, entrance),
+                None => Acceptor::start(socket, entrance, self.spread),
             });
         }
         before.iter().for_each(|acceptor| acceptor.stop());

@@ -2,13 +2,15 @@
 
 use std::cell::Cell;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use super::wire::{Output, Wire};
 use crate::conn::side::side_by_field;
 use crate::conn::{Downstream, Fault, Side, Stream};
 use crate::http::h1::{BodyDecoder, HeadParser, Persistence, write_response};
-use crate::http::{BodySize, HeadLimits, Name, Request, Response, Version};
-use crate::runtime::Buffer;
+use crate::http::{BodySize, HeadLimits, Method, Name, Request, Response, Version};
+use crate::runtime::{Buffer, Timer, now};
+use crate::time::Time;
 
 pub struct Server<'a> {
     wire: Wire<&'a mut Stream>,
@@ -19,6 +21,10 @@ pub struct Server<'a> {
     is_holding_body: bool,
     /// The client has said that this request is its last.
     is_last_request: bool,
+    /// False until a head has been read, too.
+    may_persist: bool,
+    /// When to start watching for a close, if not at once.
+    watch_from: Option<(Time, Timer)>,
     response: Option<Sent>,
 }
 
@@ -55,6 +61,8 @@ impl<'a> Server<'a> {
             is_http10: false,
             is_holding_body: false,
             is_last_request: false,
+            may_persist: false,
+            watch_from: None,
             response: None,
         }
     }
@@ -79,13 +87,13 @@ impl<'a> Server<'a> {
         self.is_http10 = request.version == Version::Http10;
         self.is_last_request = !head.keep_alive;
         self.wire.decoder = BodyDecoder::new(request.body, head.chunked);
+        if self.is_last_request {
+            self.watch_from = Some((now() + UNWATCHED, Timer::new()));
+        }
+        // What a client sends ahead for a tunnel that does not open must not be read as a request.
+        self.may_persist = request.method() != Method::Connect
+            && (!request.upgrade || self.wire.stream().input.is_empty());
         Poll::Ready(Ok(()))
-    }
-
-    /// Makes the next response the connection's last.
-    pub fn give_up(&mut self) {
-        self.wire.decoder = BodyDecoder::new(BodySize::Unknown, false);
-        self.is_holding_body = true;
     }
 
     #[inline]
@@ -122,7 +130,10 @@ impl<'a> Server<'a> {
         // A success may come early in a duplex exchange, whose upload then runs to its end.
         let request_will_end = self.wire.decoder.is_done()
             || !self.is_holding_body && (response.status < 300 || self.can_skip_body());
-        request_will_end && !self.is_last_request && !self.settings.is_closing.get()
+        request_will_end
+            && self.may_persist
+            && !self.is_last_request
+            && !self.settings.is_closing.get()
     }
 }
 
@@ -167,6 +178,9 @@ impl Downstream for Server<'_> {
     /// The receive that watches for a close is also the one that reads the next request.
     #[inline]
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<Fault> {
+        if let Some((start, timer)) = &mut self.watch_from {
+            ready!(timer.poll_until(*start, cx));
+        }
         let stream = self.wire.stream();
         while stream.input.len() < Buffer::SIZES[0] {
             match ready!(stream.poll_fill(cx)) {
@@ -193,3 +207,6 @@ enum Sent {
 
 /// Reading this much of an unwanted body costs less than a new connection.
 const MAX_SKIPPED_BYTES: u64 = 64 << 10;
+/// After a connection's last request, a receive would only have to be cancelled; so a quick
+/// exchange goes without one.
+const UNWATCHED: Duration = Duration::from_millis(20);

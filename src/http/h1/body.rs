@@ -78,9 +78,10 @@ impl BodyDecoder {
         }
         let section = std::mem::take(&mut self.trailers);
         let mut headers = vec![httparse::EMPTY_HEADER; limits.fields];
-        let httparse::Status::Complete((_, headers)) =
-            httparse::parse_headers(&section, &mut headers)?
+        let Ok(httparse::Status::Complete((_, headers))) =
+            httparse::parse_headers(&section, &mut headers)
         else {
+            self.state = State::Failed;
             return Err(Malformed::Chunk);
         };
         let mut fields = Box::<Fields>::default();
@@ -203,6 +204,7 @@ enum State {
     Trailer,
     TrailerLf,
     LastLf,
+    Failed,
 }
 
 const MAX_CHUNK_LINE: u16 = 4096;

@@ -126,3 +126,26 @@ const CHROMIUM_FLAGS: [&str; 10] = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
+
+#[test]
+fn a_few_heavy_connections_are_spread_evenly_over_the_shards() {
+    let Some(h2load) = program("h2load") else { return };
+    let (dir, authority, backend) = (Dir::new(), Authority::new("root"), Backend::named("a"));
+    authority.issue(&["127.0.0.1"]).write(&dir, "site");
+    let tls = "tls.certificates = [{ cert = 'site.pem', key = 'site.key' }]";
+    for (scheme, listener) in [("http", ""), ("https", tls)] {
+        let config = format!(
+            "shards = 4\nclusters.app.backends = ['{backend}']
+             [[listeners]]\naddress = '127.0.0.1:0'\n{listener}"
+        );
+        let proxy = Proxy::start_in(&dir, &config);
+        let url = format!("{scheme}://{}/", proxy.address());
+        // Pacing keeps each connection open until all have come.
+        let output = run(h2load.command().args(["-c8", "-n80", "--rps=10", &url]));
+        assert!(output.stdout.contains("80 succeeded"), "{}", output.stdout);
+        wait_until("each shard has served two connections", || {
+            let status = proxy.status();
+            status["shards"].as_array().unwrap().iter().all(|shard| shard["requests"] == 20)
+        });
+    }
+}
