@@ -99,6 +99,14 @@ groups:
           summary: "{{ $labels.file }} on {{ $labels.instance }} has under 14 days left."
           description: Renew it, then reload.
 
+      - alert: ShardgateDiscoveryFailing
+        expr: shardgate_discovery_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot follow the backends of {{ $labels.cluster }}."
+          description: It is using the last good set. `shardgate status` shows the error.
+
       - alert: ShardgateNearDescriptorLimit
         expr: >-
           2 * sum by (instance) (shardgate_connections)

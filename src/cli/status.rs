@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::client::Admin;
 use super::table::{latency, printable, table};
 use crate::balance::BackendStatus;
-use crate::cluster;
 use crate::control::status::{self, ShardStatus};
 use crate::control::{Entry, Phase};
+use crate::{cluster, discovery};
 
 #[derive(Debug, clap::Args)]
 pub struct Status {
@@ -26,14 +26,21 @@ impl Status {
         let document: Value = self.admin.get("/status").await?;
         super::print(match self.json {
             true => serde_json::to_string_pretty(&document)?,
-            false => render(&status::Status::deserialize(&document)?),
+            false => render(&status::Status::deserialize(&document)?, &document),
         })
     }
 }
 
-fn render(status: &status::Status) -> String {
+fn render(status: &status::Status, document: &Value) -> String {
     let mut sections = vec![summary(status), shards(&status.shards)];
-    sections.extend(status.clusters.iter().map(|(name, status)| cluster(name, status)));
+    sections.extend(status.clusters.iter().map(
+        |(name, status)| match discovery::Status::deserialize(
+            &document["clusters"][name]["discovery"],
+        ) {
+            Ok(source) => format!("{}\n{}", cluster(name, status), printable(&source.to_string())),
+            Err(_) => cluster(name, status),
+        },
+    ));
     sections.push(events(&status.events));
     sections.join("\n\n")
 }

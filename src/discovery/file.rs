@@ -94,9 +94,18 @@ fn parse(text: &str, is_yaml: bool, wanted: &BTreeMap<String, String>) -> Listin
     let groups: Option<Vec<Group>> = if text.trim().is_empty() {
         None
     } else if is_yaml {
-        serde_saphyr::from_str(text).map_err(|error| first_line(&error))?
+        serde_saphyr::from_str(text).map_err(|error| {
+            let message = error.to_string();
+            let cause = message.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            format!("not a YAML list of target groups: {cause}")
+        })?
     } else {
-        serde_json::from_str(text).map_err(|error| first_line(&error))?
+        serde_json::from_str(text).map_err(|error| {
+            let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+            let near: String =
+                line.chars().skip(error.column().saturating_sub(20)).take(40).collect();
+            format!("not a JSON list of target groups: {error}, near {near:?}")
+        })?
     };
     let groups = groups.ok_or("the file is empty; to remove every backend, write []")?;
     let mut targets = Vec::new();
@@ -137,10 +146,6 @@ fn address(text: &str) -> Result<BackendAddress, String> {
         return Err(format!("{text:?} is a Unix socket; list those in `backends`"));
     }
     text.parse()
-}
-
-fn first_line(error: &dyn std::fmt::Display) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 const LARGEST_FILE: u64 = 16 << 20;
@@ -202,6 +207,7 @@ mod tests {
             (r#"[{"targets": ["unix:/a"]}]"#, "Unix socket"),
             (r#"[{"targets": ["a:1"], "labels": {"weight": "1.5"}}]"#, "whole number"),
             ("[{\"targets\":\n [\"a:1\"", "line 2"),
+            ("// workers\n[]", "line 1 column 1, near \"// workers\""),
         ] {
             let error = shown(text, false, &[]).unwrap_err();
             assert!(error.contains(cause), "{text}: {error}");

@@ -12,10 +12,12 @@ mod members;
 mod target;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
@@ -101,32 +103,22 @@ impl Service for Discovery {
     fn status(&self, status: &mut Value) {
         for (name, followed) in lock(&self.clusters).iter() {
             let Some(cluster) = status["clusters"].get_mut(name) else { continue };
-            let age = followed.age_seconds();
-            let members = lock(&followed.members);
-            cluster["discovery"] = json!({
-                "source": followed.source.kind(),
-                "age_seconds": age,
-                "error": members.error(),
-                "errors": members.errors,
-            });
+            cluster["discovery"] = json!(followed.status());
         }
     }
 
     fn metrics(&self, out: &mut Exposition) {
-        let clusters = lock(&self.clusters);
+        let all: Vec<_> =
+            lock(&self.clusters).iter().map(|(name, one)| (name.clone(), one.status())).collect();
         let each = || {
-            let labelled = clusters.iter();
-            labelled.map(|(name, one)| ([("cluster", &**name), ("source", one.source.kind())], one))
+            all.iter().map(|(name, one)| ([("cluster", &**name), ("source", &*one.source)], one))
         };
         let mut age = out.gauge("discovery_age_seconds", "Time since the backends were confirmed");
-        each().for_each(|(labels, one)| age.float(&labels, one.age_seconds()));
+        each().for_each(|(labels, one)| age.float(&labels, one.age_seconds));
         let mut failing = out.gauge("discovery_failing", "1 while a source or a name has an error");
-        each().for_each(|(labels, one)| {
-            failing.int(&labels, lock(&one.members).error().is_some().into());
-        });
-        let mut errors =
-            out.counter("discovery_errors_total", "Failed looks at a source or a name");
-        each().for_each(|(labels, one)| errors.int(&labels, lock(&one.members).errors));
+        each().for_each(|(labels, one)| failing.int(&labels, one.error.is_some().into()));
+        let mut errors = out.counter("discovery_errors_total", "Failed reads and lookups");
+        each().for_each(|(labels, one)| errors.int(&labels, one.errors));
     }
 
     fn export(&self) -> Value {
@@ -136,6 +128,23 @@ impl Service for Discovery {
 
     fn import(&self, state: Value) {
         *lock(&self.inherited) = serde_json::from_value(state).unwrap_or_default();
+    }
+}
+
+/// A cluster's `discovery` in `/status`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub source: String,
+    pub age_seconds: f64,
+    pub error: Option<String>,
+    pub errors: u64,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let age = humantime::format_duration(Duration::from_secs(self.age_seconds as u64));
+        write!(f, "{} discovery, age {age}", self.source)?;
+        self.error.iter().try_for_each(|error| write!(f, "; FAILING: {error}"))
     }
 }
 
@@ -162,14 +171,19 @@ struct Followed {
 }
 
 impl Followed {
-    /// The age of the stalest part of the set. What was never confirmed is as old as the follower.
-    fn age_seconds(&self) -> f64 {
+    /// The age is that of the stalest part. What was never confirmed is as old as the follower.
+    fn status(&self) -> Status {
         let members = lock(&self.members);
         let can_go_stale = !matches!(self.source, Source::Listed(_));
         let listed = can_go_stale.then_some(members.listed.confirmed);
         let parts = members.hosts.values().map(|host| host.confirmed).chain(listed);
         let oldest = parts.map(|time| time.unwrap_or(self.since)).min().unwrap_or(self.since);
-        oldest.elapsed().unwrap_or_default().as_millis() as f64 / 1e3
+        Status {
+            source: self.source.kind().into(),
+            age_seconds: oldest.elapsed().unwrap_or_default().as_millis() as f64 / 1e3,
+            error: members.error().map(Into::into),
+            errors: members.errors,
+        }
     }
 }
 

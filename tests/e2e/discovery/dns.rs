@@ -81,6 +81,7 @@ fn a_dead_or_silent_server_keeps_the_last_set_also_across_a_reload_and_an_upgrad
     assert!(metrics.sum("shardgate_discovery_errors_total", &labels) >= 1.0);
     assert_eq!(metrics.sum("shardgate_discovery_failing", &labels), 1.0);
     assert!(proxy.status()["events"].to_string().contains("discovery_failed"));
+    assert!(proxy.cli(&["status"]).success().contains("FAILING: cannot look up app.test"));
     wait_for_answers(&proxy, &["2"]);
 
     dns.stop();
