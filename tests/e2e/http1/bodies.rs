@@ -237,6 +237,17 @@ fn an_answer_in_the_middle_of_an_upload_is_relayed_though_the_backend_closes() {
     }
 }
 
+#[test]
+fn a_backend_that_accepts_an_upload_early_still_gets_all_of_it() {
+    let stage = Stage::new();
+    let (mut client, mut server, head) = stage.open(CHUNKED_POST);
+    server.send("HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n");
+    client.read_message().expect(202);
+    client.send(chunked(&pattern(100_000)));
+    assert!(server.read_body(head).body == pattern(100_000));
+    assert_reusable(&mut client, &mut server);
+}
+
 /// In chunks of uneven sizes.
 fn chunked(body: &[u8]) -> Vec<u8> {
     let (small, large) = body.split_at(body.len().min(1000));

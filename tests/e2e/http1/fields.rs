@@ -165,6 +165,31 @@ fn backends_learn_the_time_left_only_where_a_timeout_was_set_or_received() {
 }
 
 #[test]
+fn max_forwards_is_counted_down_on_options() {
+    let backend = Backend::named("backend");
+    let proxy = Proxy::to(&[&backend]);
+    let send = |method, hops| proxy.connect().request(method, "/", &[("Max-Forwards", hops)], "");
+    assert!(send("OPTIONS", "0").status() < 500 && backend.hits() == 0);
+    for (method, hops, left) in [("OPTIONS", "2", "1"), ("GET", "0", "0")] {
+        assert_eq!(send(method, hops).text(), "backend");
+        assert_eq!(backend.last_request().field("max-forwards"), Some(left));
+    }
+}
+
+#[test]
+fn a_response_has_one_date() {
+    let date = "Sun, 06 Nov 1994 08:49:37 GMT";
+    let backend = Backend::start(move |request| match request.target() {
+        "/dated" => Reply::ok("").field("Date", date),
+        _ => Reply::ok(""),
+    });
+    let proxy = Proxy::to(&[&backend]);
+    assert_eq!(proxy.get("/dated").field("date"), Some(date));
+    let added = httpdate::parse_http_date(proxy.get("/").field("date").unwrap()).unwrap();
+    assert!(added.elapsed().unwrap() < PATIENCE);
+}
+
+#[test]
 fn a_backends_error_is_relayed_as_its_own() {
     let backend =
         Backend::start(|_| Reply::status(500).field("Proxy-Status", "inner").body("oops"));
@@ -172,7 +197,8 @@ fn a_backends_error_is_relayed_as_its_own() {
     assert_eq!((&*reply.text(), reply.list("proxy-status")[0]), ("oops", "inner"));
 }
 
-const CLAIMS: [(&str, &str); 9] = [
+const CLAIMS: [(&str, &str); 10] = [
+    ("X_Forwarded_Port", "claimed"),
     ("Host", "shop.test:8080"),
     ("X-Forwarded-For", "203.0.113.1, 203.0.113.2"),
     ("x-forwarded-for", "203.0.113.3"),

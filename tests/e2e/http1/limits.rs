@@ -140,6 +140,36 @@ fn the_clients_timeouts_do_not_run_while_it_waits_for_a_backend() {
 }
 
 #[test]
+fn a_long_poll_is_answered_whole_whatever_the_clients_timeouts() {
+    let stage = Stage::with("idle_timeout = '1s'\nbody_timeout = '1s'", "");
+    let closing = "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+    let mut exchanges = [GET, closing].map(|request| stage.open(request));
+    thread::sleep(Duration::from_millis(1200));
+    for (client, server, _) in &mut exchanges {
+        server.send(OK);
+        assert_eq!(client.read_message().text(), "ok");
+    }
+    exchanges[0].0.send(GET);
+    assert!(exchanges[0].0.is_silent_for(A_MOMENT), "the connection is kept");
+}
+
+#[test]
+fn the_backends_timeout_does_not_run_while_it_waits_for_the_client() {
+    let stage = Stage::with("", "body_timeout = '1s'");
+    let (mut uploader, mut receiver, head) = stage.open(post_of(2) + "o");
+    let (mut downloader, mut sender, _) = stage.open(GET);
+    thread::scope(|scope| {
+        scope.spawn(|| sender.send(ok_of(64 << 20)).send(vec![0; 64 << 20]));
+        thread::sleep(Duration::from_millis(1300));
+        uploader.send("k");
+        assert_eq!(receiver.read_body(head).text(), "ok");
+        receiver.send(OK);
+        uploader.read_message().expect(200);
+        assert_eq!(downloader.read_message().body.len(), 64 << 20);
+    });
+}
+
+#[test]
 fn a_backend_that_does_not_answer_in_time_gets_504_and_is_told() {
     let stage = Stage::with("", "timeout = '300ms'");
     for so_far in ["", "HTTP/1.1 200 OK\r\nX: "] {

@@ -5,6 +5,7 @@ mod connections;
 mod fields;
 mod framing;
 mod limits;
+mod mutations;
 mod peers;
 mod pool;
 pub mod streaming;

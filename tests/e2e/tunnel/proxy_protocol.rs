@@ -93,6 +93,15 @@ fn a_tcp_backend_gets_a_header_before_the_client_says_anything() {
 }
 
 #[test]
+fn an_ipv6_client_is_named_to_the_backend() {
+    let backend = Listener::start();
+    let proxy = tcp_proxy(&[&backend], "proxy_protocol = true", "proxy_protocol = 'v1'");
+    let header = "PROXY TCP6 2001:db8::7 2001:db8::1 5555 80\r\n";
+    proxy.connect().send(header).finish_sending();
+    assert_eq!(backend.accept().read_until_closed(), header.as_bytes());
+}
+
+#[test]
 fn nginx_sees_each_http_client_as_itself() {
     let dir = Dir::new();
     let answer = "location / { return 200 '$proxy_protocol_addr:$proxy_protocol_port'; }";

@@ -65,6 +65,18 @@ fn a_refused_upgrade_opens_no_tunnel() {
 }
 
 #[test]
+fn no_upgrade_leads_to_a_protocol_that_would_carry_requests_past_the_routes() {
+    let stage = Stage::with("", "retry = false");
+    for offer in ["WebSocket, h2c", "WebSocket\r\nUpgrade: H2C", "WebSocket"] {
+        let (mut client, mut server, request) =
+            stage.open(upgrade("upgrade").replace(": WebSocket", &format!(": {offer}")));
+        assert!(!format!("{request:?}").to_lowercase().contains("h2c"), "{request:?}");
+        server.send(SWITCHING.replace("websocket", "h2c"));
+        client.read_head().expect(502);
+    }
+}
+
+#[test]
 fn only_the_tunnel_timeout_applies() {
     let backend = Backend::raw(echo);
     let listener = "head_timeout = '1s'\nidle_timeout = '1s'\nbody_timeout = '1s'";
