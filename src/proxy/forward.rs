@@ -167,6 +167,10 @@ impl<'a, D: Downstream> Forward<'a, D> {
         state: &mut State<'a>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
+        // The backend was told this deadline too, and its giving up is no failure of its own.
+        if now() >= state.client_deadline {
+            return Poll::Ready(Err(Failure::ClientDeadline));
+        }
         let mut wake_at = state.client_deadline;
         if let result @ Poll::Ready(_) = self.poll_leg(state, &mut wake_at, cx) {
             return result;

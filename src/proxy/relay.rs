@@ -167,6 +167,9 @@ impl Relay {
         poll_gone: impl FnOnce(&mut C, &mut Context<'_>) -> Poll<Fault>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
+        if now() >= self.deadline {
+            return Poll::Ready(Err(Failure::ClientDeadline));
+        }
         let Some((backend, uploading)) = leg.open() else { return Poll::Ready(Err(Failure::Cut)) };
         self.download.run(client, cx, |_, cx| {
             let piece = ready!(backend.poll_piece(cx)).map_err(Failure::Backend)?;
@@ -199,6 +202,6 @@ impl Relay {
         let awaits_client = self.download.awaits_sink() || uploading.stage == Stage::AwaitingSource;
         let (limit, stalled) = self.patience.limit(progress, awaits_client);
         ready!(timer.poll_until(limit.min(self.deadline), cx));
-        Poll::Ready(Err(if now() >= self.deadline { Failure::ClientDeadline } else { stalled }))
+        Poll::Ready(Err(stalled))
     }
 }

@@ -70,6 +70,27 @@ fn a_deadline_is_passed_on_and_its_end_is_trailers_only() {
 }
 
 #[test]
+fn a_backend_that_gives_up_at_the_callers_deadline_has_not_failed() {
+    let listener = Listener::start();
+    let proxy = to_http2(&listener, "");
+    let mut client = Peer::client(&proxy);
+    for id in [1, 3] {
+        client.request(id, "POST", "/s/m", &[CALL, &[("grpc-timeout", "1S")]].concat(), true);
+    }
+    let mut backend = Peer::backend(&listener);
+    backend.next(3);
+    backend.headers(3, &[(":status", "200"), CALL[0]], false);
+    client.find(|_, frame| matches!(frame, Frame::Headers { .. }));
+
+    // Paused, the balancer meets its own deadline and the resets in one turn.
+    proxy.signal(Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    [1, 3].into_iter().for_each(|id| backend.reset(id, CANCEL));
+    proxy.signal(Signal::CONT);
+    [1, 3].into_iter().for_each(|id| assert_eq!(client.next(id).field("grpc-status"), Some("4")));
+}
+
+#[test]
 fn a_backend_that_dies_in_a_stream_becomes_unavailable_in_trailers() {
     let listener = Listener::start();
     let proxy = to_http2(&listener, "");
