@@ -1,5 +1,6 @@
 //! What one field is, and whether it may be passed on to any version of HTTP.
 
+use crate::http::fields::is_token_byte;
 use crate::http::h2::hpack::Classify;
 use crate::http::{Name, is_token, is_valid_host, is_valid_value};
 
@@ -30,6 +31,7 @@ pub enum Value {
 }
 
 impl Classify for Class {
+    #[inline]
     fn of_name(name: &[u8]) -> Self {
         let kind = match name {
             b":method" => Kind::Method,
@@ -37,7 +39,7 @@ impl Classify for Class {
             b":authority" => Kind::Authority,
             b":path" => Kind::Path,
             b":status" => Kind::Status,
-            _ if !is_token(name) || name.iter().any(u8::is_ascii_uppercase) => Kind::Forbidden,
+            _ if !is_name(name) => Kind::Forbidden,
             _ => match Name::of(name) {
                 Name::Connection
                 | Name::KeepAlive
@@ -50,6 +52,7 @@ impl Classify for Class {
         Self { kind, value: Value::Invalid }
     }
 
+    #[inline]
     fn with_value(self, value: &[u8]) -> Self {
         let is_valid = match self.kind {
             Kind::Method => is_token(value),
@@ -72,6 +75,11 @@ impl Classify for Class {
     }
 }
 
+#[inline]
+fn is_name(name: &[u8]) -> bool {
+    name.iter().fold(!name.is_empty(), |valid, &byte| valid & IN_NAME[usize::from(byte)])
+}
+
 fn is_scheme(scheme: &[u8]) -> bool {
     scheme.first().is_some_and(u8::is_ascii_alphabetic)
         && scheme.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte))
@@ -82,3 +90,13 @@ fn is_path(path: &[u8]) -> bool {
     let is_visible = |valid, &byte| valid & (byte > b' ') & (byte != 0x7f) & (byte != b'#');
     matches!(path, [b'/', ..] | b"*") && path.iter().fold(true, is_visible)
 }
+
+static IN_NAME: [bool; 256] = {
+    let mut allowed = [false; 256];
+    let mut byte = 0;
+    while byte < 0x80 {
+        allowed[byte as usize] = is_token_byte(byte) && !byte.is_ascii_uppercase();
+        byte += 1;
+    }
+    allowed
+};

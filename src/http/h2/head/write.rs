@@ -40,8 +40,8 @@ impl Writer {
     #[inline]
     pub fn response(&mut self, response: &Response) -> &[u8] {
         self.begin();
-        let status = response.status;
-        let digits = [status / 100, status / 10, status].map(|digit| b'0' + (digit % 10) as u8);
+        let digit = |place: u16| b'0' + (response.status / place % 10) as u8;
+        let digits = [digit(100), digit(10), digit(1)];
         self.encoder.pseudo_field(":status", &digits, &mut self.block);
         self.finish(&response.fields)
     }
@@ -75,6 +75,10 @@ impl Writer {
                 | Name::Upgrade => continue,
                 Name::Authorization | Name::Cookie | Name::SetCookie => Indexing::Never,
                 _ if field.sensitive => Indexing::Never,
+                Name::XRequestId
+                | Name::Traceparent
+                | Name::GrpcTimeout
+                | Name::XRequestTimeoutMs => Indexing::Pointless,
                 _ => Indexing::IfRepeated,
             };
             self.encoder.field(field.name, field.value.trim_ascii(), indexing, &mut self.block);

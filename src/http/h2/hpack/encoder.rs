@@ -1,4 +1,5 @@
-//! Writes field blocks, with one hash and one comparison for a field that was sent before.
+//! Writes field blocks, with one comparison for a field that is where it was in the last block, and
+//! a hash more for one that was sent before.
 //!
 //! A field enters the dynamic table the second time it is seen, so that ids and other values that
 //! never repeat do not push out those that do. Strings are not Huffman-coded: once the repeats
@@ -18,6 +19,9 @@ pub struct Encoder {
     inserted: u16,
     /// Recent fields by hash, the latest of each pair first.
     sightings: [[Sighting; 2]; BUCKETS],
+    /// The insertion that served each position of an earlier block. Only a hint.
+    by_position: [u16; POSITIONS],
+    position: usize,
     /// The smallest capacity since the last block, if it has changed.
     lowest_capacity: Option<usize>,
 }
@@ -26,6 +30,8 @@ pub struct Encoder {
 pub enum Indexing {
     /// Unless its name suggests a credential.
     IfRepeated,
+    /// It is known to differ each time.
+    Pointless,
     /// Not on this hop or any later one, where a guess could be confirmed by the size of a block.
     Never,
 }
@@ -36,6 +42,8 @@ impl Encoder {
             table: Table::new(),
             inserted: 0,
             sightings: [[Sighting::default(); 2]; BUCKETS],
+            by_position: [0; POSITIONS],
+            position: 0,
             lowest_capacity: None,
         }
     }
@@ -52,6 +60,7 @@ impl Encoder {
     /// Starts a block.
     #[inline]
     pub fn begin(&mut self, out: &mut Vec<u8>) {
+        self.position = 0;
         if let Some(lowest) = self.lowest_capacity.take() {
             if lowest < self.table.capacity() {
                 RESIZE.write(lowest, out);
@@ -71,10 +80,32 @@ impl Encoder {
     }
 
     /// Writes a field whose name is in any letter case.
+    #[inline(always)]
     pub fn field(&mut self, name: &[u8], value: &[u8], indexing: Indexing, out: &mut Vec<u8>) {
-        if indexing == Indexing::Never {
-            return write_literal(NEVER_INDEXED, name, value, out);
+        match indexing {
+            Indexing::Never => write_literal(NEVER_INDEXED, name, value, out),
+            Indexing::Pointless => write_literal(LITERAL, name, value, out),
+            Indexing::IfRepeated => {
+                self.position = (self.position + 1) % POSITIONS;
+                if !self.refer(self.by_position[self.position], name, value, out) {
+                    self.look_up(name, value, out);
+                }
+            }
         }
+    }
+
+    /// Writes the index of an earlier insertion, if that is this field and is still in the table.
+    #[inline(always)]
+    fn refer(&self, inserted: u16, name: &[u8], value: &[u8], out: &mut Vec<u8>) -> bool {
+        let age = usize::from(self.inserted.wrapping_sub(inserted));
+        let is_there = self.table.get(age).is_some_and(|it| same(it.0, name) && same(it.1, value));
+        if is_there {
+            INDEXED.write(FIRST_DYNAMIC + age, out);
+        }
+        is_there
+    }
+
+    fn look_up(&mut self, name: &[u8], value: &[u8], out: &mut Vec<u8>) {
         if table::size(name, value) > self.table.capacity() / 2 {
             return write_literal(LITERAL, name, value, out);
         }
@@ -83,7 +114,8 @@ impl Encoder {
         hasher.write(value);
         let hash = hasher.finish();
         let tag = (hash >> 16) as u16;
-        let [latest, earlier] = &mut self.sightings[hash as usize % BUCKETS];
+        let bucket = hash as usize % BUCKETS;
+        let [latest, earlier] = &mut self.sightings[bucket];
         if latest.tag != tag {
             std::mem::swap(latest, earlier);
         }
@@ -91,15 +123,15 @@ impl Encoder {
             latest.tag = tag;
             return write_literal(LITERAL, name, value, out);
         }
-        let age = usize::from(self.inserted.wrapping_sub(latest.inserted));
-        if self.table.get(age) == Some((name, value, ())) {
-            return INDEXED.write(FIRST_DYNAMIC + age, out);
+        self.by_position[self.position] = latest.inserted;
+        if self.refer(self.by_position[self.position], name, value, out) {
+            return;
         }
         if suggests_credential(name) {
             return write_literal(NEVER_INDEXED, name, value, out);
         }
         self.inserted = self.inserted.wrapping_add(1);
-        latest.inserted = self.inserted;
+        self.sightings[bucket][0].inserted = self.inserted;
         self.table.insert(name, value, ());
         write_literal(INSERTED, name, value, out);
     }
@@ -110,6 +142,21 @@ impl Encoder {
 struct Sighting {
     tag: u16,
     inserted: u16,
+}
+
+/// Equality, with no call for the short strings that most names and values are.
+#[inline(always)]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (bytes.first_chunk(), bytes.last_chunk())
+    }
+    match a.len() {
+        length if length != b.len() => false,
+        4..8 => ends::<4>(a) == ends(b),
+        8..16 => ends::<8>(a) == ends(b),
+        16..=32 => ends::<16>(a) == ends(b),
+        _ => a == b,
+    }
 }
 
 fn write_literal(prefix: Prefix, name: &[u8], value: &[u8], out: &mut Vec<u8>) {
@@ -171,5 +218,6 @@ const CREDENTIAL_WORDS: [&str; 14] = [
     "signature",
     "token",
 ];
+const POSITIONS: usize = 32;
 const BUCKETS: usize = 128;
 const STATIC_PSEUDO_FIELDS: usize = 14;

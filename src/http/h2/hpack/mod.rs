@@ -84,6 +84,19 @@ mod tests {
     }
 
     #[test]
+    fn a_value_that_differs_in_any_one_byte_is_not_taken_for_the_last() {
+        let (mut encoder, mut decoder) = (Encoder::new(), Decoder::new());
+        for (length, at) in (1..40).flat_map(|length| (0..length).map(move |at| (length, at))) {
+            let usual = "a".repeat(length);
+            let other = format!("{}b{}", &usual[..at], &usual[at + 1..]);
+            for value in [&usual, &usual, &usual, &other] {
+                let lines = decode(&mut decoder, &encode(&mut encoder, "n", value));
+                assert_eq!(lines.unwrap(), [format!("n={value}")]);
+            }
+        }
+    }
+
+    #[test]
     fn credentials_are_never_indexed() {
         for name in ["X-Api-Key", "apikey", "x-amz-security-token", "X-CSRFToken", "x_auth_user"] {
             let mut encoder = Encoder::new();
