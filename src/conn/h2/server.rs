@@ -18,7 +18,7 @@ use crate::time::Time;
 /// Read anew at each turn, so that a reload or a shutdown reaches open connections.
 #[derive(Clone, Copy)]
 pub struct ServerSettings {
-    /// For the client's preface and settings.
+    /// For the client's preface and settings, and for each field block.
     pub head_timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
     /// For a client that reads nothing.
@@ -120,7 +120,9 @@ impl Lifetime {
             next = if deadline > now() { next.min(deadline) } else { next };
             deadline <= now()
         };
-        if !connection.is_established() && is_due(shared.made_at.after(settings.head_timeout)) {
+        let began =
+            if connection.is_established() { connection.block_began() } else { shared.made_at };
+        if connection.wants_input() && is_due(began.after(settings.head_timeout)) {
             return Err(Close::HeadTimeout);
         }
         let socket = stream.socket();

@@ -33,6 +33,8 @@ pub struct Connection<B> {
     pub(super) reader: Reader,
     pub(super) partial_frame: B,
     pub(super) partial_block: Option<PartialBlock>,
+    /// When the field block that has not come in full began.
+    pub(super) block_began: Time,
     /// DATA received since the connection's window was last refilled.
     pub(super) unrefilled: u32,
     pub(super) reserve: Reserve,
@@ -91,6 +93,7 @@ impl<B: Bytes> Connection<B> {
             reader: Reader::new(limits.head),
             partial_frame: B::default(),
             partial_block: None,
+            block_began: Time::NEVER,
             unrefilled: 0,
             reserve: Reserve::default(),
             writer: Writer::new(),
@@ -108,6 +111,12 @@ impl<B: Bytes> Connection<B> {
     #[inline]
     pub fn is_established(&self) -> bool {
         self.opening == Opening::Done
+    }
+
+    /// Since when a part of a head or of trailers has been waiting for the rest; never, if none is.
+    #[inline]
+    pub fn block_began(&self) -> Time {
+        self.block_began
     }
 
     /// Whether it takes no more streams, or is about to take none.

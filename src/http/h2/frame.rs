@@ -120,6 +120,10 @@ pub fn size(start: &[u8]) -> usize {
     }
 }
 
+pub fn begins_headers(start: &[u8]) -> bool {
+    matches!(start, [_, _, _, HEADERS, ..])
+}
+
 /// Tells another protocol from ours as soon as its first bytes allow.
 pub fn may_begin_with_settings(input: &[u8]) -> bool {
     !matches!(input, [_, _, _, kind, flags, ..] if *kind != SETTINGS || flags & ACK != 0)

@@ -66,7 +66,10 @@ impl<B: Bytes> Connection<B> {
         match stream.broken {
             _ if stream.inbound == Phase::Ended => Ok(Received::End),
             Some(cause) => Err(cause),
-            None => Ok(Received::Nothing),
+            None => {
+                stream.receive_window.was_starved = true;
+                Ok(Received::Nothing)
+            }
         }
     }
 

@@ -41,6 +41,9 @@ impl<B: Bytes> Connection<B> {
         }
         let rest = self.on_frames(input, now)?;
         self.partial_frame.put(rest);
+        if self.partial_block.is_some() || frame::begins_headers(&self.partial_frame) {
+            self.block_began = self.block_began.min(now);
+        }
         Ok(())
     }
 
@@ -118,6 +121,7 @@ impl<B: Bytes> Connection<B> {
 
     #[inline]
     fn on_block(&mut self, id: u32, block: &[u8], end: bool, now: Time) -> Outcome {
+        self.block_began = Time::NEVER;
         if self.role == Role::Server && id > self.last_id && id % 2 == 1 {
             return self.on_request(id, block, end, now);
         }

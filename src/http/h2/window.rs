@@ -44,13 +44,22 @@ pub struct ReceiveWindow {
     /// The part of `size` that came from the reserve.
     borrowed: u32,
     refilled_at: Time,
+    /// The reader has found no data since the last refill.
+    pub was_starved: bool,
     pub is_frugal: bool,
 }
 
 impl ReceiveWindow {
     #[inline]
     pub fn new(size: u32, now: Time) -> Self {
-        Self { size, credit: size, borrowed: 0, refilled_at: now, is_frugal: false }
+        Self {
+            size,
+            credit: size,
+            borrowed: 0,
+            refilled_at: now,
+            was_starved: false,
+            is_frugal: false,
+        }
     }
 
     #[inline]
@@ -65,19 +74,20 @@ impl ReceiveWindow {
         self.credit.checked_sub(bytes).map(|left| self.credit = left).is_some()
     }
 
-    /// The increment to send, now that no data is held. A window that is used up quickly doubles,
-    /// and one that is not gives back what it borrowed.
+    /// The increment to send, now that no data is held. A window that is used up quickly, and
+    /// keeps its reader waiting, doubles. One that is used slowly gives back what it borrowed.
     #[inline]
     pub fn refill(&mut self, reserve: &mut Reserve, now: Time) -> Option<u32> {
         if self.credit > self.size / 2 {
             return None;
         }
-        if now - self.refilled_at < QUICK && !self.is_frugal {
+        let was_starved = std::mem::take(&mut self.was_starved);
+        if was_starved && now - self.refilled_at < QUICK && !self.is_frugal {
             let more = self.size.min(LARGEST_WINDOW.saturating_sub(self.size)).min(reserve.0);
             reserve.0 -= more;
             self.borrowed += more;
             self.size += more;
-        } else {
+        } else if self.is_frugal || now - self.refilled_at >= QUICK {
             let less = self.borrowed.min(self.size / 3);
             reserve.0 += less;
             self.borrowed -= less;
@@ -118,6 +128,7 @@ mod tests {
     fn use_up(window: &mut ReceiveWindow, reserve: &mut Reserve, now: Time) {
         assert!(window.spend(window.credit));
         assert!(!window.spend(1));
+        window.was_starved = true;
         assert_eq!(window.refill(reserve, now), Some(window.size));
     }
 

@@ -62,6 +62,18 @@ fn a_preface_may_come_in_pieces_but_must_be_followed_by_settings() {
 }
 
 #[test]
+fn a_head_that_stalls_ends_its_connection() {
+    let backend = Backend::named("a");
+    let proxy = with_listener(&backend, "head_timeout = '1s'");
+    let mut client = Peer::client(&proxy);
+    client.ping();
+    client.send(HEADERS, 0, 1, b"\x82");
+    assert_eq!(client.next(0), Frame::GoAway { last: 0, code: NO_ERROR });
+    drop(client);
+    wait_for_close(&proxy, "head_timeout");
+}
+
+#[test]
 fn a_bad_frame_ends_its_connection_alone() {
     let backend = Backend::named("a");
     let proxy = Proxy::to(&[&backend]);

@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::task::Wake;
 
 use super::super::connection::RESPONSE_WINDOW;
+use super::super::window::LARGEST_WINDOW;
 use super::*;
 
 fn taken(connection: &mut Connection, key: Key) -> usize {
@@ -33,6 +34,26 @@ fn stalled_streams_hold_one_window_each_and_starve_nobody() {
     }
     assert!(read > 49 * chunk.len(), "{read}");
     assert_eq!(taken(&mut client, streams[0].0), RESPONSE_WINDOW as usize);
+}
+
+#[test]
+fn a_window_grows_only_for_a_reader_that_keeps_up() {
+    for (keeps_up, expected) in [(false, RESPONSE_WINDOW), (true, LARGEST_WINDOW)] {
+        let (mut client, mut server) = pair();
+        let (asked, answered) = download(&mut client, &mut server);
+        let (chunk, mut most) = (vec![7; 100_000], 0);
+        for _ in 0..6 {
+            while server.send_data(answered, &chunk).unwrap() + server.output_len() > 0 {
+                exchange(&mut client, &mut server);
+            }
+            most = most.max(taken(&mut client, asked));
+            if keeps_up {
+                assert_eq!(client.take_body(asked, NOW), Ok(Received::Nothing));
+            }
+            exchange(&mut client, &mut server);
+        }
+        assert_eq!(most, expected as usize);
+    }
 }
 
 #[test]
