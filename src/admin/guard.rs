@@ -96,8 +96,9 @@ mod tests {
     fn admit(guard: Guard, line: &str, fields: &[(&str, &str)]) -> Result<(), Denial> {
         let (method, path) = line.split_once(' ').unwrap();
         let request = Request::builder().method(method).uri(path);
-        let request =
-            fields.iter().fold(request, |request, field| request.header(field.0, field.1));
+        let request = fields
+            .iter()
+            .fold(request, |request, field| request.header(field.0, field.1.as_bytes()));
         guard.admit(&request.body(()).unwrap().into_parts().0)
     }
 

@@ -145,9 +145,9 @@ impl Control {
         let both = Snapshot::new(&self.origin, &[current.config(), &draft.config]);
         let files = {
             let mut history = lock(&self.history);
-            history.files = both.as_of(&history.files);
+            history.files = both.since(&history.files);
             draft.warnings.extend(history.fixed.differences(&draft.config));
-            files.as_of(&history.files)
+            files.since(&history.files)
         };
         let next = Next::build(draft, &current)?;
         let explain = |error: anyhow::Error| format!("{error:#}");

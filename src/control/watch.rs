@@ -23,7 +23,10 @@ impl Snapshot {
                 files.extend(tls.certificates.iter().flat_map(|pair| [&pair.cert, &pair.key]));
                 files.extend(&tls.client_ca);
             }
-            for tls in config.clusters.values().filter_map(|cluster| cluster.tls.get()) {
+            let of_clusters = config.clusters.values().map(|cluster| &cluster.tls);
+            let checks = config.clusters.values().filter_map(|cluster| cluster.health_check.get());
+            let of_checks = checks.filter_map(|check| check.tls.as_ref());
+            for tls in of_clusters.chain(of_checks).filter_map(|tls| tls.get()) {
                 files.extend([&tls.ca, &tls.cert, &tls.key].into_iter().flatten());
             }
             if let Some(Secret::File(file)) = &config.admin.token {
@@ -57,7 +60,7 @@ impl Snapshot {
     }
 
     /// Takes over `earlier`'s view of the files in both, so that a change since then still shows.
-    pub fn as_of(mut self, earlier: &Self) -> Self {
+    pub fn since(mut self, earlier: &Self) -> Self {
         for (path, stamp) in &mut self.0 {
             *stamp = earlier.0.get(path).copied().unwrap_or(*stamp);
         }

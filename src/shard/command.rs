@@ -16,27 +16,18 @@ use crate::time::Time;
 
 pub enum Command {
     /// Serves by this plan, on exactly these sockets. One that it already has carries on.
-    Configure {
-        plan: Arc<Plan>,
-        sockets: Vec<ListenSocket>,
-        reply: oneshot::Sender<()>,
-    },
+    Configure { plan: Arc<Plan>, sockets: Vec<ListenSocket>, reply: oneshot::Sender<()> },
     /// A view of a cluster that the shard does not know waits for the plan that brings it.
     Views(Vec<(ClusterId, cluster::View)>),
     /// Health checks to run now.
     Checks(Vec<Check>),
     /// All that was counted since the last time.
     Collect(oneshot::Sender<Delta>),
-    Ping(oneshot::Sender<()>),
     /// Goes on accepting, but tells each client that its connection is closing.
     Closing,
     /// Stops accepting, closes connections that stay idle for `idle_grace`, and cuts what is left
     /// at `deadline`. Replies, once none is open, with how many were cut.
-    Stop {
-        idle_grace: Duration,
-        deadline: Time,
-        reply: oneshot::Sender<usize>,
-    },
+    Stop { idle_grace: Duration, deadline: Time, reply: oneshot::Sender<usize> },
 }
 
 /// A listening socket in blocking mode. The shard drops its reference once it stops accepting.

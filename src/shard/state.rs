@@ -88,7 +88,6 @@ impl Shard {
                 self.context.count(Counter::BackendConnectionWaits, waits);
                 let _ = reply.send(self.context.recorder.borrow_mut().take());
             }
-            Command::Ping(reply) => drop(reply.send(())),
             Command::Closing => {
                 self.is_closing = true;
                 self.entrances.values().for_each(|entrance| entrance.is_closing.set(true));
