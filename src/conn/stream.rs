@@ -24,11 +24,14 @@ impl Stream {
     pub async fn handshake(&mut self, connection: rustls::Connection) -> Result<(), Fault> {
         let tls = self.tls.insert(Box::new(Session::new(connection)));
         let mut received = std::mem::take(&mut self.input);
+        let mut has_spoken = false;
         loop {
-            if !received.is_empty() {
+            // The hello is the costly step, and after it only a flight that holds certificates.
+            if received.len() > if has_spoken { LIGHT_FLIGHT } else { 0 } {
                 runtime::yield_to_others().await;
             }
             let result = tls.decrypt(&received, &mut self.input, &mut self.socket);
+            has_spoken |= !received.is_empty() && self.socket.queued() > 0;
             if result.is_err() {
                 // The alert says why.
                 poll_fn(|cx| self.socket.poll_queued_below(1, cx)).await?;
@@ -147,3 +150,5 @@ impl Parcel {
         Stream { socket: Socket::adopt(self.fd), input: Buffer::copy_of(&self.input), tls }
     }
 }
+
+const LIGHT_FLIGHT: usize = 512;

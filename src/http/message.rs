@@ -1,6 +1,6 @@
 //! Request and response heads, tied to no version of HTTP.
 
-use super::{Fields, Name};
+use super::{Fields, Name, list_items};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -68,6 +68,14 @@ impl Request {
     #[inline]
     pub fn authority(&self) -> &[u8] {
         self.fields.get(Name::Host).unwrap_or_default()
+    }
+
+    /// Whether a 101 switches to a protocol that this request offered.
+    pub fn offers_upgrade_of(&self, response: &Response) -> bool {
+        let offered = || self.fields.all(Name::Upgrade).flat_map(list_items);
+        let mut chosen = response.fields.all(Name::Upgrade).flat_map(list_items).peekable();
+        chosen.peek().is_some()
+            && chosen.all(|name| offered().any(|it| it.eq_ignore_ascii_case(name)))
     }
 
     /// The authority without its port, in the letter case received.

@@ -261,6 +261,9 @@ impl<'a, D: Downstream> Forward<'a, D> {
         let link = ready!(leg.poll_link(cx))?;
         loop {
             ready!(link.poll_head(response, cx)).map_err(Failure::Backend)?;
+            if response.status == 101 && !request.offers_upgrade_of(response) {
+                return Poll::Ready(Err(Failure::Backend(Fault::Protocol)));
+            }
             if !response.is_interim() {
                 return Poll::Ready(Ok(()));
             }

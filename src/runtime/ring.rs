@@ -43,6 +43,12 @@ impl Ring {
         Ok(Self { uring, overflow: VecDeque::new(), level })
     }
 
+    /// Whether one receive can complete many times, which is as old as `SINGLE_ISSUER`.
+    #[inline]
+    pub(super) fn can_stream(&self) -> bool {
+        self.uring.params().is_setup_single_issuer()
+    }
+
     /// Queues an entry for the end of the turn.
     ///
     /// # Safety

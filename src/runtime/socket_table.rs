@@ -1,7 +1,7 @@
 //! What the kernel is doing for each socket: at most one receive and one send.
 //!
 //! The table, not a future, owns the descriptor and the buffers, and frees them only after the
-//! last completion. Nothing is cancelled except by closing.
+//! last completion. Dropping a future cancels nothing.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
@@ -42,6 +42,8 @@ impl SocketTable {
             input: Buffer::default(),
             receive: Receive::Idle,
             size_class: 0,
+            small_reads: 0,
+            small_reads_to_stream: 4,
             expectation: if bytes_are_likely { Expect::Greeting } else { Expect::Nothing },
             end_of_input: None,
             send_error: None,
@@ -70,6 +72,10 @@ impl SocketTable {
         ring: &mut Ring,
     ) -> Poll<io::Result<Buffer>> {
         let slot = &mut self.slots[index as usize];
+        if matches!(slot.receive, Receive::Streaming | Receive::Stopping) && !slot.input.is_empty()
+        {
+            return Poll::Ready(Ok(std::mem::take(&mut slot.input)));
+        }
         if slot.receive == Receive::Idle {
             match slot.end_of_input {
                 _ if !slot.input.is_empty() => {
@@ -90,18 +96,30 @@ impl SocketTable {
     #[inline]
     pub(super) fn received(&mut self, index: u32, result: i32, flags: u32, ring: &mut Ring) {
         let slot = &mut self.slots[index as usize];
-        let was = std::mem::replace(&mut slot.receive, Receive::Idle);
+        let was = slot.receive;
+        if !cqueue::more(flags) {
+            slot.receive = Receive::Idle;
+        }
+        let count = result.max(0) as usize;
         if let (Some(id), Some(provided)) = (cqueue::buffer_select(flags), &mut self.provided) {
-            slot.input = provided.take(id);
+            let mut buffer = provided.take(id);
+            buffer.advance(count);
+            slot.input.append(buffer);
+        } else if was == Receive::Filling {
+            slot.input.advance(count);
         }
         if slot.is_dropped {
             return self.close_if_quiet(index, ring);
         }
         match -result {
-            libc::ENOBUFS => return slot.start_filling(index, ring),
+            libc::ENOBUFS if slot.input.is_empty() => return slot.start_filling(index, ring),
+            ..0 if matches!(was, Receive::Streaming | Receive::Stopping) => {
+                if slot.input.len() >= Buffer::SIZES[0] {
+                    slot.stop_streaming(index, ring);
+                }
+            }
             ..0 if was == Receive::Polling => return slot.start_filling(index, ring),
             ..0 => {
-                slot.input.advance(result as usize);
                 slot.adapt_size();
                 // A large message costs less in one piece than with its start sent ahead.
                 let can_grow = slot.input.capacity() < slot.wanted_capacity();
@@ -109,11 +127,11 @@ impl SocketTable {
                     return slot.start_filling(index, ring);
                 }
             }
-            libc::EAGAIN | libc::EINTR if slot.input.is_empty() => {
+            libc::EAGAIN | libc::EINTR | libc::ECANCELED if slot.input.is_empty() => {
                 slot.input = Buffer::default();
                 return slot.start_receive(index, self.provided.is_some(), ring);
             }
-            libc::EAGAIN | libc::EINTR => {}
+            libc::EAGAIN | libc::EINTR | libc::ECANCELED | libc::ENOBUFS => {}
             code => {
                 slot.end_of_input = Some(code as u16);
                 slot.input.consume(0);
@@ -230,6 +248,9 @@ pub(super) struct Slot {
     receive: Receive,
     /// Which of [`Buffer::SIZES`] has suited recent reads.
     size_class: u8,
+    /// How many reads in a row have been small, and how many it takes to start streaming.
+    small_reads: u8,
+    small_reads_to_stream: u8,
     expectation: Expect,
     /// 0 for a clean end, or the error.
     end_of_input: Option<u16>,
@@ -291,6 +312,13 @@ impl Slot {
         let entry = match std::mem::replace(&mut self.expectation, Expect::Nothing) {
             Expect::More => return self.start_filling(index, ring),
             Expect::Greeting if !can_select => return self.start_filling(index, ring),
+            _ if can_select
+                && ring.can_stream()
+                && self.small_reads >= self.small_reads_to_stream =>
+            {
+                self.receive = Receive::Streaming;
+                opcode::RecvMulti::new(fd, Provided::GROUP).build()
+            }
             expectation if can_select => {
                 self.receive = Receive::Selecting;
                 opcode::Recv::new(fd, std::ptr::null_mut(), 0)
@@ -306,6 +334,17 @@ impl Slot {
         };
         // SAFETY: the slot keeps the descriptor until `received`, and the entry points to nothing.
         unsafe { ring.push(entry, Kind::Receive, index) };
+    }
+
+    /// Brings back large reads and back-pressure, and waits longer before giving them up again.
+    fn stop_streaming(&mut self, index: u32, ring: &mut Ring) {
+        if self.receive == Receive::Streaming {
+            self.receive = Receive::Stopping;
+            ring.cancel(Kind::Receive, index);
+        }
+        if std::mem::take(&mut self.small_reads) > 0 {
+            self.small_reads_to_stream = self.small_reads_to_stream.saturating_mul(4);
+        }
     }
 
     /// Reads what is there now, after any bytes in `input`.
@@ -328,6 +367,8 @@ impl Slot {
 
     #[inline]
     fn adapt_size(&mut self) {
+        let is_small = self.input.len() < Buffer::SIZES[0];
+        self.small_reads = if is_small { self.small_reads.saturating_add(1) } else { 0 };
         if self.input.room() == 0 {
             self.size_class = (self.size_class + 1).min(Buffer::SIZES.len() as u8 - 1);
             self.expectation = Expect::More;
@@ -342,6 +383,10 @@ enum Receive {
     Idle,
     /// The kernel will pick one of the provided buffers.
     Selecting,
+    /// As `Selecting`, but it stays armed, which saves arming it for each small message.
+    Streaming,
+    /// `Streaming`, with its cancellation on the way.
+    Stopping,
     /// Waiting to hear that there are bytes, on a kernel with no provided buffers.
     Polling,
     /// Reading into `input`, without waiting.

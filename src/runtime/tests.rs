@@ -106,6 +106,29 @@ fn bytes_wait_in_the_socket_when_the_future_that_asked_is_gone() {
 }
 
 #[test]
+fn a_socket_of_small_messages_still_pushes_back_on_a_flood() {
+    on_both(|| async {
+        let (mut reader, mut writer) = pair();
+        for _ in 0..10 {
+            writer.write(|out| out.put(b"ping"));
+            assert_eq!(&receive(&mut reader).await[..], b"ping");
+        }
+        let flood: Vec<u8> = (0..4_000_000u32).map(|n| (n % 251) as u8).collect();
+        reader.watch();
+        writer.send(Buffer::copy_of(&flood));
+        for _ in 0..50 {
+            next_turn().await;
+        }
+        assert!(writer.queued() > flood.len() - (1 << 20));
+        let mut received = Vec::new();
+        while received.len() < flood.len() {
+            received.extend_from_slice(&receive(&mut reader).await);
+        }
+        assert!(received == flood);
+    });
+}
+
+#[test]
 fn a_timer_keeps_only_its_last_deadline() {
     on_both(|| async {
         let mut timer = Timer::new();

@@ -53,7 +53,7 @@ def _process(job: Job) -> Iterator[str]:
 
 def _frontend(job: Job, site: Site) -> Iterator[str]:
     tls = f"ssl crt {site.directory}/pair.pem alpn h2,http/1.1" if job.tls else ""
-    yield f"frontend public\nbind 127.0.0.1:{site.port} {tls}\ndefault_backend app"
+    yield f"frontend public\nbind 127.0.0.1:{site.port} defer-accept {tls}\ndefault_backend app"
     if job.revision:
         yield f"http-request set-header X-Revision {job.revision}"
     if job.second_cluster:

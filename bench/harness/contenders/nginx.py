@@ -71,7 +71,7 @@ def _http(job: Job, site: Site) -> Iterator[str]:
     if job.second_cluster:
         yield from _upstream("second", job.second_cluster, job)
 
-    yield f"server {{ listen 127.0.0.1:{site.port} reuseport backlog=4096 {'ssl' if job.tls else ''};"
+    yield f"server {{ listen 127.0.0.1:{site.port} reuseport deferred backlog=4096 {'ssl' if job.tls else ''};"
     if job.tls:
         yield "ssl_certificate cert.pem; ssl_certificate_key key.pem;"
     if job.http2:

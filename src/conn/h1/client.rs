@@ -13,7 +13,6 @@ pub struct Client {
     wire: Wire<Stream>,
     parser: HeadParser,
     method: Method,
-    asked_to_upgrade: bool,
     /// The stream served before, and has brought nothing since.
     may_be_stale: bool,
     /// Set by the final head.
@@ -28,7 +27,6 @@ impl Client {
             wire: Wire::new(stream, limits),
             parser: HeadParser::default(),
             method: Method::Get,
-            asked_to_upgrade: false,
             may_be_stale: is_reused,
             keep_alive: false,
             idle_timeout: None,
@@ -46,7 +44,6 @@ impl Client {
     pub fn send_head(&mut self, request: &Request) {
         self.wire.stream().write(|out| write_request(request, out));
         self.method = request.method();
-        self.asked_to_upgrade = request.upgrade;
         self.wire.output = match request.body {
             BodySize::None => Output::Idle,
             BodySize::Known(_) => Output::Plain,
@@ -81,8 +78,7 @@ impl Client {
         };
         stream.input.consume(head.len);
         match response.status {
-            101 if self.asked_to_upgrade => self.wire.become_tunnel(),
-            101 => return Poll::Ready(Err(Fault::Protocol)),
+            101 => self.wire.become_tunnel(),
             ..200 => {}
             _ => {
                 self.wire.decoder = BodyDecoder::new(response.body, head.chunked);
