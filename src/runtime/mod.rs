@@ -9,6 +9,7 @@ mod buffer;
 pub mod counting;
 mod driver;
 mod executor;
+mod incoming;
 mod listener;
 mod mailbox;
 mod operation;

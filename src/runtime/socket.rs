@@ -76,7 +76,7 @@ impl Socket {
     /// Whether bytes, the end of input or an error are waiting to be taken.
     #[inline]
     pub fn has_news(&self) -> bool {
-        self.with_slot(|slot| slot.has_news())
+        self.with_slot(|slot| slot.incoming.has_news())
     }
 
     /// When bytes last came, went or began to wait for sending, or input ended.
@@ -117,7 +117,7 @@ impl Socket {
 
     /// Keeps reads in the smallest buffers, or lets them grow again.
     pub fn set_frugal(&mut self, is_frugal: bool) {
-        self.with_slot(|slot| slot.is_frugal = is_frugal);
+        self.with_slot(|slot| slot.incoming.is_frugal = is_frugal);
     }
 
     /// Promises a close or a shutdown as soon as the queue is empty, so that the FIN can share a

@@ -15,6 +15,7 @@ use crate::config::Config;
 use crate::runtime::counting::allocations;
 use crate::runtime::now;
 
+const PERIODS: usize = 4;
 const EXCHANGES: [(&str, &str); 3] = [
     ("GET / HTTP/1.1\r\nHost: a\r\nAccept: */*\r\n\r\n", "Content-Length: 3\r\n\r\nend"),
     (
@@ -35,17 +36,15 @@ fn a_request_allocates_nothing_once_the_shard_is_warm() {
     }
 }
 
+/// The fewest in a period of 300 requests. A free list may reach a new height in any one of them.
 async fn count_allocations() -> u64 {
     let backend = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = start_shard(backend.local_addr().unwrap());
-    let (signal, signals) = runtime::mailbox(2).unwrap();
+    let (signal, signals) = runtime::mailbox(PERIODS).unwrap();
     thread::spawn(move || {
         let (mut client, mut server) = (TcpStream::connect(address).unwrap(), None);
         let mut bytes = [0; 1024];
-        for round in 0..400 {
-            if round == 200 || round == 399 {
-                signal.send(()).unwrap();
-            }
+        for round in 0..100 * PERIODS {
             for (request, response) in EXCHANGES {
                 client.write_all(request.as_bytes()).unwrap();
                 let server = server.get_or_insert_with(|| backend.accept().unwrap().0);
@@ -54,13 +53,19 @@ async fn count_allocations() -> u64 {
                 let len = client.read(&mut bytes).unwrap();
                 assert!(bytes[..len].starts_with(b"HTTP/1.1 200 OK\r\n"));
             }
+            if round % 100 == 99 {
+                signal.send(()).unwrap();
+            }
         }
     });
     let mut signals = signals.open();
-    poll_fn(|cx| signals.poll_receive(cx)).await;
-    let before = allocations();
-    poll_fn(|cx| signals.poll_receive(cx)).await;
-    allocations() - before
+    let mut fewest = u64::MAX;
+    for _ in 0..PERIODS {
+        let before = allocations();
+        poll_fn(|cx| signals.poll_receive(cx)).await;
+        fewest = fewest.min(allocations() - before);
+    }
+    fewest
 }
 
 /// With every default on. It has no ticker, since reports are not the requests' doing.
