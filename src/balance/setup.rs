@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::Cookie;
 use crate::config::{Balance, Cluster, HealthCheck, Outlier, Route};
 use crate::id::RouteId;
 
@@ -17,7 +16,7 @@ pub struct Setup {
     pub algorithm: Balance,
     pub virtual_nodes: u32,
     pub load_bound: Option<f32>,
-    pub cookie: Option<Arc<Cookie>>,
+    pub has_affinity: bool,
     pub slow_start: Duration,
     pub deregistration_delay: Duration,
     pub max_in_flight: Option<NonZeroU32>,
@@ -56,7 +55,7 @@ impl Setup {
             algorithm: cluster.balance,
             virtual_nodes: cluster.hash_ring.virtual_nodes.get().into(),
             load_bound: cluster.hash_ring.load_bound,
-            cookie: cluster.affinity.get().map(|affinity| Arc::new(Cookie::new(name, affinity))),
+            has_affinity: cluster.affinity.get().is_some(),
             slow_start: cluster.slow_start.get(),
             deregistration_delay: cluster.deregistration_delay.get(),
             max_in_flight: cluster.max_in_flight,

@@ -235,9 +235,10 @@ fn drain_waits_for_work_in_flight_and_undrain_restores() {
     let drain = Process::start(shardgate().args(["drain", &name, "--wait", "--admin", &admin]));
     await_state(&proxy, &leaving, "draining");
     assert_eq!((answering(&proxy, "/"), drain.exit_status()), ("b".into(), None));
-    held.send("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+    held.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
     client.read_message().expect(200);
     drain.finish().success();
+    held.expect_closed();
     assert_eq!(proxy.state("app", &leaving).unwrap(), "drained");
 
     let _back = leaving.serve(|_| Reply::ok("a"));
@@ -278,4 +279,28 @@ fn settings_that_would_do_nothing_or_harm_are_refused() {
         let output = Proxy::check(&Dir::new(), &cluster(&[&"127.0.0.1:1"], settings)).failure();
         assert!(output.contains(complaint), "{settings}: {output}");
     }
+}
+
+#[test]
+fn a_check_speaks_what_the_cluster_speaks() {
+    let listener = Listener::start();
+    let (dir, settings) = (Dir::new(), "proxy_protocol = 'v1'\nhealth_check.path = '/'");
+    let _proxy = Proxy::launch(&dir, &mut Proxy::command(&dir, &cluster(&[&listener], settings)));
+    let mut check = listener.accept();
+    assert_eq!(check.read_bytes(15), b"PROXY UNKNOWN\r\n");
+    assert_eq!(check.read_message().field("host"), Some(&*listener.to_string()));
+
+    let Some(nginx) = Nginx::start(&dir, "http2", "location = /ready { return 204; }") else {
+        return;
+    };
+    let http2 = |path| format!("protocol = 'http2'\nhealth_check.path = '{path}'");
+    let proxy = Proxy::start(&cluster(&[&nginx.address()], &http2("/ready")));
+    assert_eq!(proxy.state("app", &nginx.address()).unwrap(), "healthy");
+    proxy
+        .reload(&cluster(
+            &[&nginx.address()],
+            &(http2("/absent") + "\nhealth_check.unhealthy_threshold = 1"),
+        ))
+        .success();
+    wait_until("it fails", || reason(&proxy, 0).contains("status 404"));
 }

@@ -91,6 +91,9 @@ impl Merged {
         let in_flight = member.load.all;
         if is_closed && in_flight == 0 || drain.is_expired && now >= drain.deadline + GRACE {
             drain.is_finished = true;
+            // Its idle connections would hold up a graceful shutdown.
+            member.cuts += 1;
+            self.outbox.mark(member);
             self.announce(id, Severity::Info, "backend_drained", "has no work left".into());
             self.remove_if_done(id);
             return true;

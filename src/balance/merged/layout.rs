@@ -104,8 +104,9 @@ impl Merged {
         if serving.is_empty() && self.awaits_first_checks(lane) {
             serving.extend(passing().filter(is_in_time).filter(|member| !member.is_held));
         }
-        let has_affinity = self.setup.cookie.is_some();
-        let pinned: Vec<_> = passing().filter(|_| has_affinity).filter(is_in_time).collect();
+
+        let pinned: Vec<_> =
+            passing().filter(|_| self.setup.has_affinity).filter(is_in_time).collect();
 
         let roster_of = |keep: fn(&&&Member) -> bool| {
             let serving: Vec<_> = serving.iter().filter(keep).map(|m| (m.id, m.weight)).collect();
@@ -128,7 +129,7 @@ impl Merged {
     }
 
     fn tokens(&self) -> FxHashMap<u64, BackendId> {
-        let members = self.members.iter().filter(|_| self.setup.cookie.is_some());
+        let members = self.members.iter().filter(|_| self.setup.has_affinity);
         // A name that moved to a new address takes its clients along.
         let ordered =
             members.clone().filter(|m| !m.is_listed).chain(members.filter(|m| m.is_listed));

@@ -40,7 +40,7 @@ fn a_drain_ends_only_once_every_shard_has_heard_of_it_and_is_done() {
 
     rig.shards[1].release(lease, rig.now);
     rig.exchange();
-    assert_eq!((rig.status(0).state, rig.notices(1)), (State::Drained, vec![]));
+    assert_eq!((rig.status(0).state, rig.notices(1)), (State::Drained, vec![Notice::Cut(id)]));
     rig.merged.undrain(id, rig.now);
     rig.exchange();
     assert_eq!(rig.in_use(ROUTE), [0]);

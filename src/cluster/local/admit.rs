@@ -265,8 +265,7 @@ impl Local {
     pub(super) fn wake_parked(&mut self) {
         if !self.parked.is_empty() {
             let balance = &self.setup.balance;
-            let pins =
-                balance.cookie.is_some() || balance.algorithm == crate::config::Balance::Hash;
+            let pins = balance.has_affinity || balance.algorithm == crate::config::Balance::Hash;
             self.wakes.extend(self.parked.tokens().take(if pins { PINNED_WOKEN } else { 1 }));
         }
     }

@@ -1,8 +1,8 @@
 use super::cluster::check_tls;
 use super::forbid;
 use crate::config::{
-    Affinity, Balance, Cluster, ClusterProtocol, Config, FieldName, HashRing, HealthCheck,
-    HostPattern, KeyPath, OnUnhealthy, Problem,
+    Affinity, BackendAddress, Balance, Cluster, ClusterProtocol, Config, FieldName, HashRing,
+    HealthCheck, HostPattern, KeyPath, OnUnhealthy, Problem,
 };
 
 pub(super) fn check_all(config: &Config) -> Result<(), Problem> {
@@ -33,7 +33,12 @@ fn check_cluster(cluster: &Cluster, at: &KeyPath) -> Result<(), Problem> {
         forbid(&at, &[("cool_down", is_short)], "cannot be longer than `max_cool_down`")?;
         forbid(&at, &[("max_ejected", outlier.max_ejected.get() > 0.5)], "can be 0.5 at most")?;
     }
-    cluster.health_check.get().map_or(Ok(()), |check| check_health(check, &at.key("health_check")))
+    let Some(check) = cluster.health_check.get() else { return Ok(()) };
+    let at = at.key("health_check");
+    let has_socket =
+        cluster.backends.iter().any(|it| matches!(it.address, BackendAddress::Unix(_)));
+    forbid(&at, &[("port", check.port.is_some() && has_socket)], "cannot apply to a Unix socket")?;
+    check_health(check, &at)
 }
 
 fn check_affinity(affinity: &Affinity, at: &KeyPath) -> Result<(), Problem> {
