@@ -30,9 +30,10 @@ impl Forecaster {
         if slots != self.slots {
             let starts = (slots.0..=slots.1).step_by(History::SLOT_SECONDS);
             self.slots = slots;
-            self.expected = starts
-                .filter_map(|slot| expect(history, slot, &predict.time_zone.0))
-                .reduce(f64::max);
+            let zone = &predict.time_zone.0;
+            let usual = starts.filter_map(|slot| expect(history, slot, zone)).reduce(f64::max);
+            let lull = lull(history, slots.0 - History::SLOT_SECONDS as i64, zone).unwrap_or(0.0);
+            self.expected = usual.map(|usual| (usual - lull).max(0.0));
         }
         let Some(load) = self.expected.filter(|_| history.is_of(&target.metric)) else {
             return Answer::abstains("prediction needs two days of history".into());
@@ -53,6 +54,12 @@ fn expect(history: &History, slot: i64, zone: &TimeZone) -> Option<f64> {
         let daily = lower_median((1..=7).filter_map(days_ago).collect())?;
         Some(days_ago(7).map_or(daily, |last_week| daily.min(last_week)))
     })
+}
+
+/// How far the load of a slot just past stayed under what was expected, as on a holiday.
+fn lull(history: &History, slot: i64, zone: &TimeZone) -> Option<f64> {
+    let seen = history.peak(Timestamp::from_second(slot).ok()?)?;
+    Some((expect(history, slot, zone)? - seen).max(0.0))
 }
 
 fn lower_median(mut values: Vec<f64>) -> Option<f64> {

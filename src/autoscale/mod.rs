@@ -27,6 +27,7 @@ pub use self::decision::{Answer, Decision, Figure, Lapse};
 pub use self::fleet::{Census, Fleet, Lag};
 pub use self::history::{History, HistoryError};
 pub use self::observation::{Observation, Reading, Traffic};
+pub use self::trace::unix_seconds;
 
 use self::fleet::Launches;
 use self::policies::{Policies, Situation};
@@ -88,6 +89,13 @@ impl Autoscaler {
         let decision = Decision { census, wanted, desired, answers, restraint };
         self.announce(&decision, events);
         decision
+    }
+
+    /// Takes a stored history in place of its own, if that holds more.
+    pub fn recall(&mut self, stored: History) {
+        if stored.covered() > self.history.covered() {
+            self.history = stored;
+        }
     }
 
     /// What is worth keeping through a restart.

@@ -15,6 +15,8 @@ pub struct Observation {
     pub traffic: Option<Traffic>,
     /// Of the metrics that come from outside the balancer.
     pub readings: Vec<(Metric, Reading)>,
+    /// Whether nobody is bound to act on a decision, so that what is pending may never come.
+    pub is_advice: bool,
 }
 
 impl Observation {
@@ -48,7 +50,7 @@ pub struct Traffic {
     pub arrivals: f64,
     /// Responses a second.
     pub served: f64,
-    /// The mean number of requests in flight.
+    /// The mean number of requests in flight, and unless `limited` those queued too.
     pub concurrency: f64,
     /// The time that those responses took, in seconds per second.
     pub waiting: f64,
@@ -56,6 +58,8 @@ pub struct Traffic {
     pub saturation: f64,
     /// Whether the balancer was holding requests back.
     pub limited: bool,
+    /// Whether it was refusing requests for a reason that more instances would not remove.
+    pub failing: bool,
     /// Whether a replica's figures are missing from these.
     pub partial: bool,
 }
@@ -70,13 +74,18 @@ impl Traffic {
             waiting: self.waiting + other.waiting,
             saturation: self.saturation.max(other.saturation),
             limited: self.limited || other.limited,
+            failing: self.failing || other.failing,
             partial: self.partial || other.partial,
         }
     }
 
     /// How many times more was asked for than was let through.
     fn excess(&self) -> f64 {
-        if self.limited && self.served > 0.0 { (self.arrivals / self.served).max(1.0) } else { 1.0 }
+        if self.limited && self.served > 0.0 {
+            (self.arrivals / self.served).clamp(1.0, MOST_EXCESS)
+        } else {
+            1.0
+        }
     }
 
     fn latency(&self) -> Option<f64> {
@@ -86,3 +95,6 @@ impl Traffic {
         (self.arrivals == 0.0 && self.concurrency == 0.0).then_some(0.0)
     }
 }
+
+/// Backends that hang serve next to nothing, which says nothing of the size of the demand.
+const MOST_EXCESS: f64 = 4.0;

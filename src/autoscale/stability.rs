@@ -67,11 +67,11 @@ fn restrain_shrinking(wanted: u32, highest: u32, at: &Situation) -> Option<(u32,
 fn obstacle_to_shrinking(at: &Situation) -> Option<String> {
     let (rules, launches) = (&at.settings.scale_in, at.launches);
     let traffic = at.seen.traffic.unwrap_or_default();
-    if launches.is_waiting() {
+    if launches.is_waiting() && !at.seen.is_advice {
         return Some("no scaling in while instances are pending".into());
     }
-    if traffic.limited {
-        return Some("no scaling in while requests are being held back".into());
+    if traffic.limited || traffic.failing {
+        return Some("no scaling in while requests are being held back or refused".into());
     }
     if traffic.partial {
         return Some("no scaling in while a replica's figures are missing".into());

@@ -1,8 +1,11 @@
 //! Target tracking on a metric that grows with the load: `ceil(load / target per instance)`.
 
+use std::time::Duration;
+
 use super::policies::{Coverage, Situation};
 use super::{Answer, Figure};
 use crate::config::autoscale::{Metric, Target};
+use crate::time::Time;
 
 #[derive(Debug, Default)]
 pub(super) struct Tracker {
@@ -10,6 +13,8 @@ pub(super) struct Tracker {
     calm_latency: Option<f64>,
     /// Whether the last answer was above the count ordered.
     rising: bool,
+    /// Since when every answer has been.
+    short_since: Option<Time>,
 }
 
 impl Tracker {
@@ -30,9 +35,12 @@ impl Tracker {
 
         // The evaluation that first sees a surge sees only part of it. The next one finishes the job.
         let finishing = self.rising && needed > ordered;
+        // The dead band is for noise. A shortage that lasts is the start of a slow climb.
+        self.short_since = (needed > ordered).then(|| self.short_since.unwrap_or(at.now));
+        let lasting = self.short_since.is_some_and(|since| at.now - since >= LONGEST_SHORTAGE);
         let band = f64::from(ordered) * tolerance;
         let tolerated = match f64::from(needed) - f64::from(ordered) {
-            more if more > 0.0 => more <= band && !finishing,
+            more if more > 0.0 => more <= band && !finishing && !lasting,
             fewer => fewer < 0.0 && -fewer < band,
         };
         self.rising = needed > ordered && !tolerated && !finishing;
@@ -105,3 +113,5 @@ impl Load {
 pub(super) fn instances(exact: f64) -> u32 {
     (exact - 1e-9).ceil() as u32
 }
+
+const LONGEST_SHORTAGE: Duration = Duration::from_secs(60);

@@ -180,7 +180,8 @@ impl Rule for Real<'_> {
 
     fn decide(&mut self, load: Option<f64>, fleet: Fleet, now: Time, log: &mut Log) -> u32 {
         let date = self.start.checked_add(now - Time::ZERO).unwrap_or(self.start);
-        let mut seen = Observation { fleet, date, traffic: None, readings: Vec::new() };
+        let mut seen =
+            Observation { fleet, date, traffic: None, readings: Vec::new(), is_advice: false };
         match (&self.simulation.target.metric, load) {
             (Metric::RequestsPerSecond | Metric::Concurrency, Some(load)) => {
                 let (arrivals, served, concurrency) = (load, load, load);

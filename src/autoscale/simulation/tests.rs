@@ -98,6 +98,13 @@ fn noise_around_a_constant_load_changes_the_count_at_most_once() {
 }
 
 #[test]
+fn the_slow_climb_of_a_day_is_never_under_capacity() {
+    let trace = Shape::Day.trace(800.0, 0.03, &mut Xoshiro256PlusPlus::seed_from_u64(0));
+    let [ours, ..] = simulation("").run(&trace);
+    assert_eq!((ours.seconds_under_capacity, ours.overshoot), (0, 0));
+}
+
+#[test]
 fn prediction_has_capacity_ready_for_a_surge_that_comes_every_day() {
     let day = [(200.0, 9 * 3600), (1000.0, 3600), (200.0, 14 * 3600)];
     let trace = Trace::each_second(levels(&day.repeat(3)));

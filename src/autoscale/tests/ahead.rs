@@ -69,6 +69,14 @@ fn prediction_learns_weekends_and_only_ever_adds() {
 }
 
 #[test]
+fn prediction_gives_way_on_a_day_that_proves_quiet() {
+    let mut bench = predicting("true");
+    bench.at("2025-01-06T00:00:00Z").live(2, |_| true);
+    assert_eq!(bench.wanted_at("2025-01-08T09:00:00Z"), 10);
+    assert_eq!(bench.wanted_at("2025-01-08T09:05:00Z"), 1);
+}
+
+#[test]
 fn prediction_follows_the_clocks_when_they_change() {
     let mut bench = predicting("{ time_zone = 'Europe/Berlin' }");
     bench.at("2025-03-27T00:00:00Z").live(3, |_| true);

@@ -20,8 +20,13 @@ impl Bench {
     fn new(keys: &str, running: u32) -> Self {
         let autoscaler = Autoscaler::new(Autoscale::from_toml(keys), History::default());
         let fleet = Fleet { ordered: running, ready: running, warming: 0 };
-        let seen =
-            Observation { fleet, date: Timestamp::UNIX_EPOCH, traffic: None, readings: Vec::new() };
+        let seen = Observation {
+            fleet,
+            date: Timestamp::UNIX_EPOCH,
+            traffic: None,
+            readings: Vec::new(),
+            is_advice: false,
+        };
         Self { autoscaler, seen, now: Time::ZERO, events: Vec::new() }
     }
 

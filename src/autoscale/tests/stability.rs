@@ -17,11 +17,21 @@ fn pending_capacity_is_not_ordered_twice_yet_a_second_surge_is_answered_at_once(
 #[test]
 fn the_dead_band_ignores_small_changes_but_not_the_rest_of_a_surge() {
     let mut bench = Bench::new(BY_RATE, 20);
-    assert_eq!(bench.rate(2190.0).run(900), [20]);
+    for _ in 0..20 {
+        assert_eq!(bench.rate(2190.0).run(60), [20]);
+        assert_eq!(bench.rate(1990.0).step(), 20);
+    }
     assert_eq!(bench.rate(1810.0).run(900), [20]);
     assert_eq!(bench.rate(3800.0).step(), 38);
     assert_eq!(bench.rate(4000.0).step(), 40);
     assert_eq!(bench.rate(4100.0).step(), 40);
+}
+
+#[test]
+fn a_shortage_within_the_dead_band_is_made_up_once_it_has_lasted() {
+    let mut bench = Bench::new(BY_RATE, 20);
+    assert_eq!(bench.rate(2090.0).run(60), [20]);
+    assert_eq!(bench.run(900), [21]);
 }
 
 #[test]
@@ -50,7 +60,11 @@ fn a_missing_metric_never_scales_in_and_does_not_stop_scaling_out() {
 #[test]
 fn nothing_is_removed_under_overload_or_on_partial_figures() {
     let quiet = Traffic { arrivals: 1.0, ..Traffic::default() };
-    for traffic in [Traffic { limited: true, ..quiet }, Traffic { partial: true, ..quiet }] {
+    for traffic in [
+        Traffic { limited: true, ..quiet },
+        Traffic { failing: true, ..quiet },
+        Traffic { partial: true, ..quiet },
+    ] {
         assert_eq!(Bench::new(BY_RATE, 8).traffic(traffic).run(3600), [8]);
     }
 }

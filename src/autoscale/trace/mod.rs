@@ -15,7 +15,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub use self::moment::{DateOrder, TimeUnit};
+pub use self::moment::{DateOrder, TimeUnit, unix_seconds};
 pub use self::number::DecimalMark;
 
 use self::table::Table;

@@ -68,6 +68,11 @@ pub(super) fn is_unix_time(cell: &str) -> bool {
     cell.parse::<f64>().is_ok_and(|number| number >= UNIX_TIMES)
 }
 
+/// Unix times in seconds, milli-, micro- and nanoseconds differ too much to be confused.
+pub fn unix_seconds(count: f64) -> Option<f64> {
+    [1.0, 1e3, 1e6, 1e9].iter().map(|per| count / per).find(|seconds| *seconds < 1e11)
+}
+
 /// Spares a long trace a second reading when its year comes first.
 fn plain_order(first: &str) -> Option<DateOrder> {
     first.bytes().take(4).all(|byte| byte.is_ascii_digit()).then_some(DateOrder::DayFirst)
@@ -170,10 +175,7 @@ fn from_number(count: f64, unit: TimeUnit, zone: &TimeZone) -> Option<Timestamp>
     let millis = |seconds: f64| SignedDuration::from_millis((seconds * 1e3).round() as i64);
     let seconds = match unit {
         TimeUnit::Milliseconds => count / 1e3,
-        // Unix times in seconds, milli-, micro- and nanoseconds differ too much to be confused.
-        TimeUnit::Seconds => {
-            [1.0, 1e3, 1e6, 1e9].iter().map(|per| count / per).find(|seconds| *seconds < 1e11)?
-        }
+        TimeUnit::Seconds => unix_seconds(count)?,
         TimeUnit::Minutes => count * 60.0,
         TimeUnit::Hours => count * 3600.0,
         TimeUnit::Days => count * 86_400.0,
