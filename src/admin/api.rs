@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest, Query, Request, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request, State};
 use axum::http::header::{CONTENT_TYPE, ETAG, IF_MATCH};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -31,6 +32,7 @@ pub fn monitoring() -> Router<Arc<Control>> {
 pub fn everything() -> Router<Arc<Control>> {
     monitoring()
         .route("/status", get(status))
+        .route("/autoscale/{cluster}", get(autoscale))
         .route("/histogram", get(histogram))
         .route("/config", get(config).put(push).post(push).delete(discard_pushed))
         .route("/reload", post(async |State(control): Shared| control.reload().await))
@@ -59,6 +61,21 @@ async fn status(State(control): Shared) -> Response {
     let _turn = HEAVY.acquire().await;
     let status = control.status().await;
     blocking(move || Json(status).into_response()).await
+}
+
+/// A count that is not known yet is an error, so that a poller such as KEDA does not act on it.
+async fn autoscale(State(control): Shared, Path(cluster): Path<String>) -> Response {
+    let _turn = HEAVY.acquire().await;
+    match control.status().await["clusters"][cluster]["autoscale"].take() {
+        Value::Null => {
+            (StatusCode::NOT_FOUND, "no cluster of this name has `autoscale`\n").into_response()
+        }
+        status if status["desired"].is_null() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the instances have not been counted yet\n")
+                .into_response()
+        }
+        status => Json(status).into_response(),
+    }
 }
 
 async fn histogram(State(control): Shared) -> Response {

@@ -53,6 +53,8 @@ enum Command {
     Undrain(actions::Backend),
     /// Replay a load trace against an autoscaling policy
     Simulate(Box<simulate::Simulate>),
+    #[command(hide = true)]
+    Keeper(crate::scaling::keeper::Keeper),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
     /// Print the configuration's JSON Schema, for editors
@@ -72,6 +74,7 @@ impl Command {
             Self::Drain { backend, wait } => backend.act(&format!("/drain?wait={wait}")).await,
             Self::Undrain(backend) => backend.act("/undrain").await,
             Self::Simulate(simulate) => simulate.run(),
+            Self::Keeper(keeper) => keeper.run().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "shardgate", &mut script);

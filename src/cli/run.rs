@@ -14,6 +14,7 @@ use crate::config::Source;
 use crate::control::store::Stores;
 use crate::control::{Context, Control, Loaded, Options, Origin, Phase, Service};
 use crate::discovery::{self, Discovery};
+use crate::scaling::Scaling;
 
 #[derive(Debug, clap::Args)]
 pub struct Run {
@@ -92,7 +93,11 @@ impl File {
 
 /// Everything that runs beside the shards and follows the configuration.
 pub fn services(context: &Context) -> Vec<Box<dyn Service>> {
-    vec![Box::new(Discovery::new(context.clone())), Box::new(Stores::new(context))]
+    vec![
+        Box::new(Discovery::new(context.clone())),
+        Box::new(Stores::new(context)),
+        Box::new(Scaling::new(context)),
+    ]
 }
 
 async fn serve(origin: Origin) -> anyhow::Result<()> {

@@ -10,7 +10,7 @@ use super::table::{latency, printable, table};
 use crate::balance::BackendStatus;
 use crate::control::status::{self, ShardStatus};
 use crate::control::{Entry, Phase};
-use crate::{cluster, discovery};
+use crate::{cluster, discovery, scaling};
 
 #[derive(Debug, clap::Args)]
 pub struct Status {
@@ -33,14 +33,15 @@ impl Status {
 
 fn render(status: &status::Status, document: &Value) -> String {
     let mut sections = vec![summary(status), shards(&status.shards)];
-    sections.extend(status.clusters.iter().map(
-        |(name, status)| match discovery::Status::deserialize(
-            &document["clusters"][name]["discovery"],
-        ) {
-            Ok(source) => format!("{}\n{}", cluster(name, status), printable(&source.to_string())),
-            Err(_) => cluster(name, status),
-        },
-    ));
+    for (name, status) in &status.clusters {
+        let added = &document["clusters"][name];
+        let source = discovery::Status::deserialize(&added["discovery"]);
+        let scaling = scaling::Status::deserialize(&added["autoscale"]);
+        let mut parts = vec![cluster(name, status)];
+        parts.extend(source.map(|source| printable(&source.to_string())));
+        parts.extend(scaling.map(|scaling| autoscale(name, &scaling)));
+        sections.push(parts.join("\n"));
+    }
     sections.push(events(&status.events));
     sections.join("\n\n")
 }
@@ -120,6 +121,18 @@ fn cluster(name: &str, status: &cluster::Status) -> String {
         backends => table(&headings, backends.iter().map(row)),
     };
     format!("{}\n{backends}", printable(&heading))
+}
+
+fn autoscale(name: &str, status: &scaling::Status) -> String {
+    let scaling::Status { driver, min, max, ready, pending, .. } = status;
+    let desired = status.desired.map_or("?".into(), |desired| desired.to_string());
+    let mut lines = vec![format!(
+        "autoscale {name}: {desired} desired, {ready} ready, {pending} pending; {min} to {max}, driver {driver}{}",
+        if status.leader == Some(false) { " (another replica acts)" } else { "" },
+    )];
+    lines.extend(status.last_decision.iter().map(|last| format!("  {}", last.summary)));
+    lines.extend(status.error.iter().map(|error| format!("  FAILING: {error}")));
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
 fn events(events: &[Entry]) -> String {

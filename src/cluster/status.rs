@@ -53,6 +53,8 @@ pub struct Counts {
     pub arrivals: u64,
     /// Attempts that a backend answered.
     pub responses: u64,
+    /// The time that those took, in all.
+    pub response_micros: u64,
     /// Requests that took one, two, three, and more attempts of any kind.
     pub by_attempts: [u64; 4],
     /// Those that the budget paid for.
@@ -79,6 +81,7 @@ impl Counts {
         }
         self.arrivals += other.arrivals;
         self.responses += other.responses;
+        self.response_micros += other.response_micros;
         self.retries += other.retries;
         self.retries_denied += other.retries_denied;
         self.failovers += other.failovers;

@@ -132,7 +132,7 @@ impl fmt::Debug for StoreAccess {
     }
 }
 
-fn read_authorities(path: &InputFile) -> Result<Vec<u8>, String> {
+pub(super) fn read_authorities(path: &InputFile) -> Result<Vec<u8>, String> {
     let name = path.display();
     let pem = std::fs::read(&**path).map_err(|error| format!("cannot read {name}: {error}"))?;
     CertificateDer::from_pem_slice(&pem).map_err(|_| format!("{name} holds no PEM certificate"))?;

@@ -9,6 +9,7 @@ use rustls::pki_types::ServerName;
 
 use self::question::Question;
 use crate::balance::{Address, Backend, Lane, Setup};
+use crate::config::autoscale::Liveness;
 use crate::config::{
     Cluster, ClusterProtocol, Config, HealthCheck, KeyPath, OneOrMany, Problem, StatusRange,
 };
@@ -45,6 +46,20 @@ impl Probe {
                 .map(Arc::new)
         };
         setup.lanes.iter().enumerate().map(probe).collect()
+    }
+
+    /// The same way of connecting, with the question and patience of a liveness check.
+    pub fn for_liveness(&self, liveness: &Liveness, usual: ClusterProtocol) -> Option<Self> {
+        let mut check = HealthCheck { timeout: liveness.timeout, ..(*self.check).clone() };
+        if liveness.path.is_some() {
+            let HealthCheck { grpc, method, expected_status, .. } = HealthCheck::default();
+            check =
+                HealthCheck { path: liveness.path.clone(), grpc, method, expected_status, ..check };
+        }
+        let protocol = self.question.as_ref().map_or(usual, Question::protocol);
+        let question = Question::new(&check, protocol, &KeyPath::default()).ok()?;
+        let (tls, proxy_header) = (self.tls.clone(), self.proxy_header.clone());
+        Some(Self { check: Arc::new(check), tls, proxy_header, question })
     }
 
     fn new(

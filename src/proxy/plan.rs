@@ -68,6 +68,8 @@ pub struct ClusterPlan {
     /// One for each of its balancing lanes.
     pub probes: Vec<Arc<Probe>>,
     pub cookie: Option<Cookie>,
+    /// Whether it is only there to be scaled, with no route or listener that leads to it.
+    pub is_only_scaled: bool,
     /// For one shard.
     pub max_buffered: usize,
 }
@@ -186,6 +188,7 @@ impl Plan {
                 let (index, _, cluster) = previous.config.clusters.get_full(name)?;
                 Some((cluster, &previous.clusters[index]))
             });
+            cluster.autoscale.iter().try_for_each(|autoscale| autoscale.check_access(name))?;
             let at = KeyPath::cluster(name).key("tls");
             let tls = cluster.tls.get().map(|tls| ClientConfigs::load(tls, &at, &mut system_roots));
             let tls = tls.transpose()?;
@@ -209,6 +212,7 @@ impl Plan {
                 name: name.clone(),
                 setup: Arc::new(setup),
                 probes,
+                is_only_scaled: cluster.autoscale.is_some() && !config.receives_traffic(name),
                 pool: pool::Settings {
                     protocol: cluster.protocol,
                     tls,

@@ -5,6 +5,7 @@
 //! call per turn. Every type but [`Sender`] belongs to the thread that made it.
 
 mod buffer;
+mod child;
 #[cfg(test)]
 pub mod counting;
 mod driver;
@@ -26,6 +27,7 @@ mod timer;
 mod tests;
 
 pub use buffer::{Buffer, allow_buffer_memory, buffer_memory_is_short, buffered_bytes};
+pub use child::end_with_parent;
 pub use driver::{lag, now, open_sockets, read_clock, yield_to_others};
 pub use executor::{Executor, StartError, run};
 pub use listener::Listener;

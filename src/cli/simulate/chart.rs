@@ -56,6 +56,7 @@ impl Axes {
         );
         let mut chart = ChartBuilder::on(panel)
             .caption(title, (FONT, 20))
+            .margin_left(10)
             .margin_right(24)
             .margin_bottom(8)
             .x_label_area_size(40)
@@ -115,7 +116,7 @@ fn draw_legend(area: &Area) -> Result<()> {
         ("ready", READY),
         ("under capacity", SHORT),
     ];
-    for (left, (label, colour)) in (64..).step_by(170).zip(entries) {
+    for (left, (label, colour)) in (74..).step_by(170).zip(entries) {
         area.draw(&Rectangle::new([(left, 14), (left + 22, 26)], colour.filled()))?;
         area.draw(&Text::new(label, (left + 30, 14), (FONT, 17)))?;
     }

@@ -3,7 +3,7 @@
 mod chart;
 mod report;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -111,8 +111,8 @@ impl Simulate {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let report = Report { simulation, trace, outcomes, notes, decisions: self.decisions };
-        let text = if self.json { format!("{:#}\n", report.json()) } else { report.to_string() };
-        Ok(io::stdout().write_all(text.as_bytes())?)
+        let text = if self.json { format!("{:#}", report.json()) } else { report.to_string() };
+        super::print(text.trim_end())
     }
 
     fn simulation(&self, notes: &mut Vec<String>) -> Result<Simulation> {

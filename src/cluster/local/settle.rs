@@ -35,6 +35,7 @@ impl Local {
         };
         let is_response = matches!(outcome, Outcome::Response { .. } | Outcome::Connected);
         lane.counts.responses += u64::from(is_response);
+        lane.counts.response_micros += u64::from(is_response) * latency.as_micros() as u64;
         if is_response && blame != Blame::Failure {
             lane.fastest.record(elapsed, now);
         }

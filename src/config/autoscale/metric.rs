@@ -55,10 +55,7 @@ impl Metric {
 
     pub fn store(&self) -> Option<&str> {
         let (Self::Depth(queue) | Self::Age(queue)) = self else { return None };
-        match queue {
-            Queue::List { store, .. } | Queue::Stream { store, .. } => Some(store),
-            Queue::Query(_) => None,
-        }
+        queue.store()
     }
 
     pub(super) fn choose(
@@ -131,6 +128,13 @@ pub enum Queue {
 }
 
 impl Queue {
+    pub fn store(&self) -> Option<&str> {
+        match self {
+            Self::List { store, .. } | Self::Stream { store, .. } => Some(store),
+            Self::Query(_) => None,
+        }
+    }
+
     fn name(&self) -> &str {
         let (Self::List { key: name, .. } | Self::Stream { key: name, .. } | Self::Query(name)) =
             self;

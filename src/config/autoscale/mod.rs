@@ -3,6 +3,7 @@
 mod driver;
 mod metric;
 mod policy;
+mod prometheus;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,8 @@ use serde::Deserialize;
 pub use self::driver::*;
 pub use self::metric::*;
 pub use self::policy::*;
-use super::{Cluster, Delay, InputFile, OneOrMany, OutputFile, Period, Ratio, Secret, Toggle};
+pub use self::prometheus::*;
+use super::{Cluster, Delay, OneOrMany, OutputFile, Period, Problem, Ratio, Toggle};
 
 /// Sets the number of instances. Of several policies, the largest answer wins.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -51,6 +53,11 @@ impl Autoscale {
     pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
         let of_steps = self.steps.iter().map(|steps| &steps.metric);
         self.targets.iter().map(|target| &target.metric).chain(of_steps)
+    }
+
+    /// Reads the secrets and certificates that it names.
+    pub fn check_access(&self, cluster: &str) -> Result<(), Problem> {
+        self.prometheus.iter().try_for_each(|server| server.access(cluster).map(drop))
     }
 
     pub fn history_file(&self, cluster: &str) -> Option<PathBuf> {
@@ -92,6 +99,7 @@ impl TryFrom<AutoscaleTable> for Autoscale {
             (None, Some(_)) => Some(HistoryPlace::Directory(".".parse()?)),
             (None, None) => None,
         };
+        table.prometheus.iter().for_each(Prometheus::note_recipient);
         let backlogs = table.backlog.0.into_iter().flat_map(|backlog| backlog.0);
         Ok(Self {
             min: table.min.unwrap_or(1),
@@ -194,23 +202,4 @@ impl Default for ScaleIn {
             max_step: None,
         }
     }
-}
-
-/// The server that answers each `query`.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table with a `url`")]
-pub struct Prometheus {
-    /// Such as `http://prometheus:9090`, with a user and password if it needs them.
-    pub url: Secret,
-    /// A bearer token.
-    pub token: Option<Secret>,
-    /// A PEM file of the authorities to trust. Default: the system's roots.
-    pub ca: Option<InputFile>,
-    /// How long a change in the fleet takes to show fully in a query's answer.
-    #[serde(default = "usual_delay")]
-    pub delay: Delay,
-}
-
-fn usual_delay() -> Delay {
-    Delay::from_secs(60)
 }

@@ -20,7 +20,7 @@ use self::merger::Merger;
 use crate::balance::{self, Address, Endpoint};
 use crate::cluster;
 use crate::event::Event;
-use crate::probe::Verdict;
+use crate::probe::{Probe, Verdict};
 use crate::shard::{self, Plan};
 use crate::time::Time;
 
@@ -112,6 +112,12 @@ impl Handle {
         self.change(|merger, now| merger.clusters.status(now)).await
     }
 
+    pub async fn cluster_status(&self, cluster: &str) -> Option<cluster::Status> {
+        let name = cluster.to_owned();
+        self.change(move |merger, now| Some(merger.clusters.named(&name).ok()?.merged.status(now)))
+            .await
+    }
+
     /// Returns once every cluster knows its backends, and each has had its first check.
     pub async fn ready(&self) {
         self.ask(|_, _| (), |merger, ()| merger.clusters.is_first_round_done()).await;
@@ -126,22 +132,14 @@ impl Handle {
         self.change(|merger, _| merger.clusters.import(handover)).await;
     }
 
-    /// Runs a cluster's check once, on an address that need not be a member. Where there is no
-    /// check, it is a connect for TCP, and else a `GET /` that any status under 500 passes.
-    pub async fn probe(&self, cluster: &str, address: impl Into<Address>) -> Result<(), String> {
-        let (cluster, address) = (cluster.to_owned(), address.into());
-        let (reply, verdict) = oneshot::channel();
+    /// Runs a check once, on an address that need not be a member of its cluster.
+    pub async fn probe(&self, probe: Arc<Probe>, address: impl Into<Address>) -> Verdict {
+        let (address, (reply, verdict)) = (address.into(), oneshot::channel());
         self.change(move |merger, _| {
-            let probe = Arc::clone(&merger.clusters.named(&cluster)?.probes[0]);
-            merger.checks.run_once(probe, address, reply, &merger.postman);
-            Ok::<_, String>(())
+            merger.checks.run_once(probe, address, reply, &merger.postman)
         })
-        .await?;
-        match verdict.await.unwrap_or(Verdict::Skipped) {
-            Verdict::Passed => Ok(()),
-            Verdict::Failed(finding) => Err(finding.detail),
-            Verdict::Skipped => Err("shardgate was too busy to check it".into()),
-        }
+        .await;
+        verdict.await.unwrap_or(Verdict::Skipped)
     }
 
     async fn change_backends(
