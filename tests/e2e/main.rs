@@ -4,6 +4,7 @@
 // Public, so that a fixture is not dead code while the tests that use it are being changed.
 pub mod support;
 
+mod autoscale;
 mod balancing;
 mod config;
 mod deploy;

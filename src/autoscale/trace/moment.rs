@@ -91,7 +91,7 @@ fn read_dates(
             }
             // When the clocks go back an hour comes twice, and its second run follows the first.
             let ambiguous = zone.to_ambiguous_timestamp(local);
-            let first_run = ambiguous.clone().compatible().ok()?;
+            let first_run = ambiguous.compatible().ok()?;
             let passed = moments.last().is_some_and(|last| *last >= first_run);
             if passed { ambiguous.later().ok() } else { Some(first_run) }
         });
