@@ -25,13 +25,6 @@ fn to(backend: &dyn Display) -> String {
     format!("clusters.app.backends = ['{backend}']\n")
 }
 
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
-}
-
 /// Sends a request, and returns the client's and the backend's connection once it has arrived.
 fn hold_request(proxy: &Proxy, backend: &Listener) -> (Connection, Connection) {
     let mut client = proxy.connect();

@@ -86,9 +86,10 @@ fn the_manual_lists_every_metric_and_the_shipped_queries_use_no_other() {
     for name in &exported {
         assert!(manual.contains(name.trim_start_matches("shardgate_")), "{name} is not in docs/");
     }
+    let metric = Regex::new("shardgate_[a-z_]+").unwrap();
     for file in ["alerts.yml", "dashboard.json"] {
         let queries = std::fs::read_to_string(shipped(file)).unwrap();
-        for name in Regex::new("shardgate_[a-z_]+").unwrap().find_iter(&queries) {
+        for name in metric.find_iter(&queries) {
             assert!(exported.contains(name.as_str().trim_end_matches("_bucket")), "{name:?}");
         }
     }

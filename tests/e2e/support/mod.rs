@@ -75,6 +75,13 @@ pub fn wait_within<T>(limit: Duration, what: &str, mut poll: impl FnMut() -> Opt
     }
 }
 
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
 /// Bytes with a long, odd period, so that a lost, doubled or misplaced piece shows.
 pub fn pattern(length: usize) -> Vec<u8> {
     const PERIOD: usize = 65_521;

@@ -59,11 +59,4 @@ pub fn config(backend: &dyn std::fmt::Display, listener: &str) -> String {
     )
 }
 
-#[track_caller]
-pub fn assert_has(output: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(output.contains(part), "no {part:?} in:\n{output}");
-    }
-}
-
 pub const SITE_CERTIFICATE: &str = "tls.certificates = { cert = 'site.pem', key = 'site.key' }";

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::http1::{A_MOMENT, wait_for_close_reason};
-use crate::tls::{Site, assert_has};
+use crate::tls::Site;
 
 #[test]
 fn the_server_name_chooses_the_cluster_and_the_backend_shows_its_own_certificate() {
