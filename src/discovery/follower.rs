@@ -181,9 +181,11 @@ impl Follower {
         if published.as_ref() == Some(&endpoints) {
             return;
         }
-        let summary = summary(published.as_deref(), &endpoints);
-        let severity = if endpoints.is_empty() { Severity::Warning } else { Severity::Info };
-        self.record(severity, "discovered", format!("{} {summary}", self.source.kind()));
+        if members.listed.confirmed.is_some() {
+            let summary = summary(published.as_deref(), &endpoints);
+            let severity = if endpoints.is_empty() { Severity::Warning } else { Severity::Info };
+            self.record(severity, "discovered", format!("{} {summary}", self.source.kind()));
+        }
         self.context.merge.set_backends(&self.cluster, endpoints.clone());
         *published = Some(endpoints);
     }

@@ -71,7 +71,7 @@ impl Members {
         };
         match &target.address {
             BackendAddress::Name { host, port } => {
-                let ips = &self.hosts[host].items;
+                let ips = self.hosts.get(host).map_or(&[][..], |host| &host.items);
                 let name = |ip| match &target.name {
                     Some(name) if ips.len() > 1 => Some(format!("{name}/{ip}")),
                     name => name.clone(),
