@@ -23,6 +23,8 @@ pub struct Cluster {
     /// Instead of `backends`: where to find them.
     pub discovery: Option<Discovery>,
     /// Sets the number of instances. Off by default.
+    #[serde(deserialize_with = "super::autoscale::unless_off")]
+    #[schemars(with = "Toggle<Autoscale>")]
     pub autoscale: Option<Autoscale>,
     pub protocol: ClusterProtocol,
     /// TLS towards the backends. `true` verifies them against the system's roots.

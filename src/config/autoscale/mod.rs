@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 pub use self::driver::*;
 pub use self::metric::*;
@@ -119,6 +119,13 @@ impl TryFrom<AutoscaleTable> for Autoscale {
             history,
         })
     }
+}
+
+/// Like every policy, it may be written as `false`.
+pub(super) fn unless_off<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Autoscale>, D::Error> {
+    Toggle::deserialize(input).map(|toggle| toggle.0)
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -62,12 +62,25 @@ fn a_push_cannot_change_what_is_run_written_or_scaled() {
         ("kubernetes.deployment = 'a'", "kubernetes.deployment = 'b'"),
         ("", "history = 'elsewhere'"),
         ("", "predict = true"),
+        (
+            "backlog = { query = 'q', per_instance = 1 }\n\
+             prometheus = { url = 'http://ours', token.env = 'TOKEN' }",
+            "backlog = { query = 'q', per_instance = 1 }\n\
+             prometheus = { url = 'http://theirs', token.env = 'TOKEN' }",
+        ),
     ] {
         let [local, pushed] =
             [local, pushed].map(|keys| load(&format!("{fixed}\n{keys}")).unwrap());
         assert!(pushed.stays_within(&local).is_err());
         assert_eq!(pushed.stays_within(&pushed), Ok(()));
     }
+}
+
+#[test]
+fn false_turns_it_off() {
+    let rest = "[[listeners]]\naddress = ':80'\n[[routes]]\ncluster = 'api'";
+    let text = format!("clusters.api = {{ backends = 'a:1', autoscale = false }}\n{rest}");
+    assert_eq!(Config::from_toml(&text).unwrap().clusters["api"].autoscale, None);
 }
 
 #[test]
