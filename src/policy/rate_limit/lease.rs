@@ -85,7 +85,9 @@ impl Lease {
         self.tokens = self.tokens.saturating_add(grant.tokens);
         self.in_store = grant.remaining;
         self.is_short = grant.tokens < asked;
-        self.next_ask = now + if self.is_short { grant.wait.max(pause(rate)) } else { grant.wait };
+        let wait = if self.is_short { grant.wait.max(pause(rate)) } else { grant.wait };
+        // Not `now`, which a shard's clock may not have reached yet.
+        self.next_ask = if wait.is_zero() { Time::ZERO } else { now + wait };
     }
 
     /// What the whole fleet has left, as far as is known here.

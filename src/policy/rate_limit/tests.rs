@@ -69,6 +69,7 @@ struct Fleet {
 struct Counts {
     requests: u32,
     admitted: u32,
+    refused: u32,
     waited: u32,
     fallbacks: u32,
     calls: u32,
@@ -123,7 +124,8 @@ impl Fleet {
             bucket.refill(ask.rate(), now);
             let tokens = bucket.take(ask.tokens);
             let grant = Grant { tokens, remaining: bucket.tokens(), wait: bucket.wait_for(1) };
-            ask.settle(Some(grant), now);
+            // Control reads the clock afresh, so it is ahead of a busy shard.
+            ask.settle(Some(grant), now + STEP * 8);
         }
         process.waiters.retain_mut(|waiter| {
             let verdict = (waiter.until() <= now).then(|| waiter.resume(now)).flatten();
@@ -140,6 +142,7 @@ impl Fleet {
 impl Counts {
     fn add(&mut self, verdict: Verdict) {
         self.admitted += u32::from(verdict.is_admitted);
+        self.refused += u32::from(!verdict.is_admitted);
         self.fallbacks += u32::from(verdict.is_fallback);
     }
 }
@@ -246,9 +249,10 @@ fn an_overrun_fleet_admits_its_limit_with_few_calls() {
 fn a_busy_key_under_its_limit_neither_waits_nor_is_refused() {
     for (limit, shards) in [("requests = 1000", 8), ("requests = 1000000, per = '1d'", 1)] {
         let mut fleet = Fleet::new(limit, shards);
-        fleet.run([500.0, 250.0, 150.0], SECOND);
+        let first = fleet.run([500.0, 250.0, 150.0], SECOND);
+        assert_eq!(first.refused, 0, "{first:?}");
         let counts = fleet.run([500.0, 250.0, 150.0], SECOND * 5);
-        assert!(counts.admitted + 3 >= counts.requests, "{counts:?}");
+        assert_eq!(counts.refused, 0, "{counts:?}");
         assert!(counts.waited < counts.requests / 100, "{counts:?}");
         assert!(counts.calls < counts.requests / 20, "{counts:?}");
     }
