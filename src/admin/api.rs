@@ -15,6 +15,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::dashboard::{self, Spectra};
 use crate::config::Format;
 use crate::control::{Control, Done, Push, Refusal, blocking};
 use crate::metrics::Exposition;
@@ -31,6 +32,8 @@ pub fn monitoring() -> Router<Arc<Control>> {
 /// What `admin.address` serves.
 pub fn everything() -> Router<Arc<Control>> {
     monitoring()
+        .merge(dashboard::files())
+        .route("/dashboard/latency", get(spectra))
         .route("/status", get(status))
         .route("/autoscale/{cluster}", get(autoscale))
         .route("/histogram", get(histogram))
@@ -82,6 +85,12 @@ async fn histogram(State(control): Shared) -> Response {
     let _turn = HEAVY.acquire().await;
     let histograms = control.histograms().await;
     blocking(move || Json(histograms).into_response()).await
+}
+
+async fn spectra(State(control): Shared) -> Response {
+    let _turn = HEAVY.acquire().await;
+    let histograms = control.histograms().await;
+    blocking(move || Json(Spectra::from(histograms)).into_response()).await
 }
 
 /// The text is not given out: it may hold secrets.

@@ -1,6 +1,7 @@
-//! The admin server: probes, metrics, status and actions.
+//! The admin server: probes, metrics, status, actions and the dashboard.
 
 mod api;
+mod dashboard;
 mod guard;
 mod server;
 
@@ -93,9 +94,14 @@ async fn protect(State(door): State<Door>, request: Request, next: Next) -> Resp
     response
 }
 
+/// The dashboard may load its own files and ask its own server, and can turn no text into markup.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+
 const PROTECTIVE_FIELDS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
-    ("content-security-policy", "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"),
+    ("content-security-policy", CONTENT_SECURITY_POLICY),
     ("cross-origin-resource-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
 ];

@@ -25,7 +25,15 @@ pub struct Admin {
 
 impl Admin {
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.call(self.request(Method::GET, path)?.timeout(READ_TIMEOUT)).await
+        self.get_within(path, READ_TIMEOUT).await
+    }
+
+    pub async fn get_within<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        limit: Duration,
+    ) -> anyhow::Result<T> {
+        self.call(self.request(Method::GET, path)?.timeout(limit)).await
     }
 
     /// Waits as long as the action takes, and prints its outcome.

@@ -2,12 +2,16 @@
 
 mod actions;
 mod client;
+mod demo;
 mod histogram;
 mod log;
 mod run;
+mod screen;
 mod simulate;
 mod status;
 mod table;
+mod view;
+mod watch;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -27,6 +31,10 @@ struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// Watch the balancer get through a bad day, over built-in backends and load
+    Demo(demo::Demo),
+    #[command(hide = true)]
+    DemoBackend(crate::demo::Backend),
     /// Serve, from a configuration file or from --listen and --to
     Run(run::Run),
     /// Load a configuration and its certificates, and serve nothing
@@ -64,6 +72,8 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Demo(demo) => demo.run().await,
+            Self::DemoBackend(backend) => backend.run().await,
             Self::Run(run) => run.run().await,
             Self::Check(file) => file.check(),
             Self::Status(status) => status.run().await,

@@ -22,6 +22,10 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+pub fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
+}
+
 /// Three significant digits, in the unit that suits.
 pub fn latency(micros: u64) -> String {
     let (value, unit) = match micros {
