@@ -8,23 +8,29 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Textual, textual};
 
+macro_rules! wraps_duration {
+    ($type:ty) => {
+        impl $type {
+            pub const fn from_secs(seconds: u64) -> Self {
+                Self(Duration::from_secs(seconds))
+            }
+
+            pub const fn from_millis(millis: u64) -> Self {
+                Self(Duration::from_millis(millis))
+            }
+
+            pub const fn get(self) -> Duration {
+                self.0
+            }
+        }
+    };
+}
+
 /// A duration above zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Period(Duration);
 
-impl Period {
-    pub const fn from_secs(seconds: u64) -> Self {
-        Self(Duration::from_secs(seconds))
-    }
-
-    pub const fn from_millis(millis: u64) -> Self {
-        Self(Duration::from_millis(millis))
-    }
-
-    pub const fn get(self) -> Duration {
-        self.0
-    }
-}
+wraps_duration!(Period);
 
 impl FromStr for Period {
     type Err = String;
@@ -49,19 +55,7 @@ textual!(Period: "a duration with a unit, such as \"250ms\", \"10s\" or \"5m\"")
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Delay(Duration);
 
-impl Delay {
-    pub const fn from_secs(seconds: u64) -> Self {
-        Self(Duration::from_secs(seconds))
-    }
-
-    pub const fn from_millis(millis: u64) -> Self {
-        Self(Duration::from_millis(millis))
-    }
-
-    pub const fn get(self) -> Duration {
-        self.0
-    }
-}
+wraps_duration!(Delay);
 
 impl FromStr for Delay {
     type Err = String;
