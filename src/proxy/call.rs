@@ -211,8 +211,7 @@ impl Leg<'_> {
     }
 
     /// Ends an exchange that failed after its head.
-    pub(super) fn abort(&mut self, failure: Failure) {
-        self.late = Some(failure.outcome()).filter(|outcome| *outcome != Outcome::Abandoned);
+    pub(super) fn abort(&mut self) {
         if let Some(link) = &mut self.link {
             link.abort();
         }

@@ -1,4 +1,4 @@
-//! Gets a response for a request, over as many attempts as its cluster allows, and relays it.
+//! Gets a response for a request, over as many attempts as its cluster allows.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -6,109 +6,50 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
 use super::call::{Call, Leg};
-use super::exchange::Order;
+use super::dispatch::Order;
 use super::failure::is_marked_as_shed;
-use super::relay::{Patience, Pump, Relay};
+use super::relay::{Patience, Pump};
 use super::shard_cluster::Charge;
 use super::summary::Summary;
 use super::upload::Upload;
 use super::{Client, Exchange, Failure, Routing, forwarding};
 use crate::cluster::{Ask, Outcome, Refusal, Verdict};
 use crate::conn::{Downstream, Fault, Side};
-use crate::http::{BodySize, Name, Response, grpc, parse_decimal};
+use crate::http::{BodySize, Name, Request, Response, grpc, parse_decimal};
 use crate::metrics::access_log::Phase;
 use crate::pool::Purpose;
 use crate::runtime::{Timer, now};
 use crate::time::Time;
 
-/// What a request's attempts share.
+/// The client's side of the wait for a response.
 pub(super) struct Forward<'a, D> {
-    pub(super) client: &'a Client,
-    pub(super) routing: &'a Routing,
-    pub(super) listener: usize,
-    pub(super) order: Order,
     pub(super) exchange: &'a mut Exchange,
     pub(super) down: &'a mut D,
     pub(super) timer: &'a mut Timer,
     pub(super) summary: &'a mut Summary,
 }
 
-impl<'a, D: Downstream> Forward<'a, D> {
+impl<D: Downstream> Forward<'_, D> {
+    /// Leaves the head for the client in `exchange.response`, and its attempt in `state.leg`.
     #[inline]
-    pub(super) async fn run(&mut self) -> Result<(), Failure> {
-        let mut state = self.begin()?;
-        let result = async {
-            poll_fn(|cx| Poll::Ready(state.upload.prefetch(self.down, cx))).await?;
-            poll_fn(|cx| self.poll_response(&mut state, cx)).await?;
-            let Some(leg) = &mut state.leg else { return Ok(()) };
-            let mut relay =
-                self.send_head(leg, &mut state.upload, state.patience, state.client_deadline);
-            let (upload, charge) = (&mut state.upload, &mut state.charge);
-            let result = poll_fn(|cx| {
-                relay.poll(self.down, leg, upload, charge, self.timer, D::poll_gone, cx)
-            })
-            .await;
-            self.conclude(leg, &relay, result)
-        }
-        .await;
-        self.summary.bytes_received = state.upload.bytes;
-        result
-    }
-
-    #[inline]
-    fn begin(&mut self) -> Result<State<'a>, Failure> {
-        let (plan, request) = (&*self.routing.plan, &self.exchange.request);
-        let (route, cluster) =
-            (&plan.routes[self.order.route], &self.routing.clusters[self.order.cluster]);
-        let timeouts =
-            route.timeouts(self.order.cluster).ok_or(Failure::Refused(Refusal::NoBackend))?;
-        let keep_up_to =
-            if cluster.is_short_of_memory() { 0 } else { plan.config.limits.retry_body.get() };
-        let upload = Upload::new(request.body, keep_up_to as usize, route.max_request_body)?;
-        let ask = Ask {
-            criticality: self.order.criticality,
-            idempotent: request.method().is_idempotent(),
-            safe: request.method().is_safe() && !request.upgrade,
-            hash: self.order.hash,
-            affinity: self.order.affinity,
-            ..Ask::new(Some(route.id), 0)
-        };
-        let purpose = if request.upgrade { Purpose::Upgrade } else { Purpose::Request };
+    pub(super) fn run(
+        mut self,
+        state: &mut Attempts<'_>,
+    ) -> impl Future<Output = Result<(), Failure>> {
         self.summary.phase = Phase::Admission;
-        Ok(State {
-            leg: None,
-            rival: None,
-            call: Call::begin(
-                cluster,
-                ask,
-                self.order.origin.ip,
-                purpose,
-                timeouts,
-                &self.client.addresses,
-            ),
-            upload,
-            charge: Charge::new(cluster),
-            patience: Patience::Body {
-                client: plan.config.listeners[self.listener].body_timeout.get(),
-                backend: timeouts.body,
-            },
-            client_deadline: self
-                .summary
-                .started
-                .after(forwarding::received_timeout(&request.fields)),
-            deadline: None,
-            idle_since: now(),
-            hedge_at: Time::NEVER,
-            interim_responses: 0,
-            last_failure: None,
+        let mut is_first = true;
+        poll_fn(move |cx| {
+            if std::mem::take(&mut is_first) {
+                state.upload.prefetch(self.down, cx)?;
+            }
+            self.poll_response(state, cx)
         })
     }
 
-    /// Ready with the head for the client in `exchange.response`, and its attempt in `state.leg`.
     #[inline]
     fn poll_response(
         &mut self,
-        state: &mut State<'a>,
+        state: &mut Attempts<'_>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
         loop {
@@ -140,7 +81,7 @@ impl<'a, D: Downstream> Forward<'a, D> {
     #[inline]
     fn poll_attempt(
         &mut self,
-        state: &mut State<'a>,
+        state: &mut Attempts<'_>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
         // Until the request has ended its timeout does not run, but no wait may be endless.
@@ -164,7 +105,7 @@ impl<'a, D: Downstream> Forward<'a, D> {
     #[inline]
     fn poll_legs(
         &mut self,
-        state: &mut State<'a>,
+        state: &mut Attempts<'_>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
         // The backend was told this deadline too, and its giving up is no failure of its own.
@@ -196,7 +137,7 @@ impl<'a, D: Downstream> Forward<'a, D> {
     #[inline]
     fn poll_leg(
         &mut self,
-        state: &mut State<'a>,
+        state: &mut Attempts<'_>,
         wake_at: &mut Time,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
@@ -230,7 +171,7 @@ impl<'a, D: Downstream> Forward<'a, D> {
     #[inline]
     fn poll_head(
         &mut self,
-        state: &mut State<'a>,
+        state: &mut Attempts<'_>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Failure>> {
         let time_left_until = state.deadline_to_pass_on();
@@ -278,98 +219,18 @@ impl<'a, D: Downstream> Forward<'a, D> {
             self.down.flush();
         }
     }
-
-    #[inline]
-    fn send_head(
-        &mut self,
-        leg: &mut Leg<'_>,
-        upload: &mut Upload,
-        patience: Patience,
-        deadline: Time,
-    ) -> Relay {
-        let Exchange { request, response, variables, .. } = &mut *self.exchange;
-        let plan = &*self.routing.plan;
-        if let Some(cookie) = &plan.clusters[self.order.cluster].cookie
-            && self.order.affinity != Some(leg.host.token)
-        {
-            let (name, is_https) = (Name::SetCookie, self.order.origin.is_https);
-            let write = |out: &mut Vec<u8>| cookie.write(leg.host.token, is_https, out);
-            response.fields.add_with(name, name.as_str().as_bytes(), write);
-        }
-        self.routing.describe_rate_limit(self.summary, &mut response.fields);
-        plan.router.edits(self.order.route).edit_response(response, variables);
-        self.client.entrance.context.add_date(&mut response.fields);
-        self.down.send_head(response);
-
-        self.summary.status = Some(response.status);
-        self.summary.backend_time = Some(now() - leg.began);
-        self.summary.phase = Phase::ResponseBody;
-        upload.stop_keeping(leg.upload.as_ref().map_or(0, |pump| pump.bytes));
-        let mut relay = Relay {
-            download: Pump::new(response.body != BodySize::None),
-            needs_upload: false,
-            patience,
-            deadline,
-            began: now(),
-            grpc_status: grpc::status(&response.fields),
-        };
-        if response.status == 101 {
-            let timeouts = plan.routes[self.order.route].timeouts(self.order.cluster);
-            self.summary.phase = Phase::Tunnel;
-            relay = Relay::tunnel(leg, upload, timeouts.and_then(|timeouts| timeouts.tunnel));
-        } else if leg.upload.as_ref().is_some_and(|pump| !pump.has_stopped()) {
-            // A backend may accept a body before it has read it, and then must get all of it.
-            let is_held_back = upload.bytes == 0 && request.fields.contains(Name::Expect);
-            relay.needs_upload = response.status < 300 && !is_held_back && !grpc::is_grpc(request);
-        }
-        relay
-    }
-
-    #[inline]
-    fn conclude(
-        &mut self,
-        leg: &mut Leg<'_>,
-        relay: &Relay,
-        result: Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let Exchange { request, response, .. } = &*self.exchange;
-        self.summary.bytes_sent = relay.download.bytes;
-        self.summary.grpc_status = relay.grpc_status;
-        if relay.grpc_status.is_some() && response.body != BodySize::None {
-            let (status, grpc_status) = (response.status, relay.grpc_status);
-            leg.late =
-                Some(Outcome::Response { status, grpc_status, shed: false, retry_after: None });
-        }
-        let is_tunnel = self.summary.phase == Phase::Tunnel;
-        let is_stream = || {
-            let content_type = response.fields.get(Name::ContentType).unwrap_or_default();
-            content_type.starts_with(b"text/event-stream") || grpc::is_grpc(request)
-        };
-        if is_tunnel || now() > relay.began + LONG_STREAM && is_stream() {
-            self.summary.streaming_since = Some(relay.began);
-        }
-        if let Err(failure) = result {
-            leg.abort(failure);
-            if is_tunnel {
-                leg.late = None;
-            } else if relay.download.is_done() {
-                self.summary.phase = Phase::RequestBody;
-            }
-        }
-        result
-    }
 }
 
-/// Attempts come before the call, so that they are dropped first.
-struct State<'a> {
-    leg: Option<Leg<'a>>,
+/// What a request's attempts share. Legs come before the call, so that they are dropped first.
+pub(super) struct Attempts<'a> {
+    pub(super) leg: Option<Leg<'a>>,
     /// The other attempt of a hedged request.
     rival: Option<Box<Leg<'a>>>,
     call: Call<'a>,
-    upload: Upload,
-    charge: Charge<'a>,
-    patience: Patience,
-    client_deadline: Time,
+    pub(super) upload: Upload,
+    pub(super) charge: Charge<'a>,
+    pub(super) patience: Patience,
+    pub(super) client_deadline: Time,
     /// For the response's head. It is set when the request has ended.
     deadline: Option<Time>,
     /// When the wait for the next attempt began.
@@ -379,7 +240,47 @@ struct State<'a> {
     last_failure: Option<Failure>,
 }
 
-impl State<'_> {
+impl<'a> Attempts<'a> {
+    #[inline]
+    pub(super) fn new(
+        client: &'a Client,
+        routing: &Routing,
+        listener: usize,
+        order: &'a Order,
+        request: &Request,
+    ) -> Self {
+        let (config, route) = (&routing.plan.config, &routing.plan.routes[order.route]);
+        let (cluster, timeouts) = (&order.backends, &order.timeouts);
+        let keep_up_to =
+            if cluster.is_short_of_memory() { 0 } else { config.limits.retry_body.get() };
+        let ask = Ask {
+            criticality: order.criticality,
+            idempotent: request.method().is_idempotent(),
+            safe: request.method().is_safe() && !request.upgrade,
+            hash: order.hash,
+            affinity: order.affinity,
+            ..Ask::new(Some(route.id), 0)
+        };
+        let purpose = if request.upgrade { Purpose::Upgrade } else { Purpose::Request };
+        Self {
+            leg: None,
+            rival: None,
+            call: Call::begin(cluster, ask, order.origin.ip, purpose, timeouts, &client.addresses),
+            upload: Upload::new(request.body, keep_up_to as usize, route.max_request_body),
+            charge: Charge::new(cluster),
+            patience: Patience::Body {
+                client: config.listeners[listener].body_timeout.get(),
+                backend: timeouts.body,
+            },
+            client_deadline: now().after(forwarding::received_timeout(&request.fields)),
+            deadline: None,
+            idle_since: now(),
+            hedge_at: Time::NEVER,
+            interim_responses: 0,
+            last_failure: None,
+        }
+    }
+
     #[inline]
     fn deadline(&mut self) -> Time {
         if self.deadline.is_none() && self.upload.is_whole() {
@@ -424,5 +325,3 @@ fn outcome_of_response(response: &Response) -> Outcome {
 }
 
 const FREE_INTERIM_RESPONSES: u8 = 8;
-/// An event stream or a gRPC call that goes on this long after its head is not timed to its end.
-const LONG_STREAM: Duration = Duration::from_secs(1);

@@ -3,6 +3,7 @@
 
 mod call;
 mod context;
+mod dispatch;
 mod exchange;
 mod failure;
 mod forward;
@@ -11,6 +12,8 @@ mod log;
 mod plan;
 mod rate_limit;
 mod relay;
+mod reply;
+mod respond;
 mod shard_cluster;
 mod summary;
 mod tcp;

@@ -7,15 +7,15 @@ use std::task::Poll;
 use super::call::Call;
 use super::relay::Relay;
 use super::shard_cluster::Charge;
-use super::summary::Summary;
+use super::summary::{Labels, Summary};
 use super::upload::Upload;
-use super::{Client, Failure, Routing};
+use super::{Client, Failure, ShardCluster};
 use crate::cluster::{Ask, Outcome, Verdict};
-use crate::config::Listener;
+use crate::config::{Listener, Timeouts};
 use crate::conn::h1::Wire;
 use crate::conn::{Fault, Side, Stream, tls};
+use crate::metrics::Close;
 use crate::metrics::access_log::Phase;
-use crate::metrics::{Close, Counter};
 use crate::pool::Purpose;
 use crate::route;
 use crate::runtime::{Recycled, Timer, now, until};
@@ -27,22 +27,28 @@ pub async fn serve_tcp(client: &Client, stream: &mut Stream) -> Close {
     let chosen =
         Recycled::new(choose_cluster(client, stream, &plan.config.listeners[listener])).await;
     let cluster = match chosen.map(|name| plan.config.clusters.get_index_of(name)) {
-        Ok(Some(cluster)) => *summary.cluster.insert(cluster),
+        Ok(Some(cluster)) => cluster,
         Ok(None) => return Close::NoRoute,
         Err(reason) => return reason,
     };
+    let mut labels = Labels::default();
+    labels.begin(plan, client.server_name.as_deref().unwrap_or_default().as_bytes(), b"");
+    labels.set_cluster(plan, cluster);
+    let timeouts = plan.config.clusters[cluster].timeouts(None);
+    let cluster = Rc::clone(&routing.clusters[cluster]);
+    // The connection may outlast any number of reloads, and must not keep their plans.
+    drop(routing);
 
     let mut down = Wire::tunnel(stream);
-    let failure = tunnel(client, &routing, cluster, &mut down, &mut summary).await.err();
+    let failure = tunnel(client, &cluster, &timeouts, &mut down, &mut summary).await.err();
     if failure.is_some_and(|failure| failure != Failure::TunnelIdle)
         && summary.phase == Phase::Tunnel
     {
         down.abort();
     }
-    context.count(Counter::BytesReceived, summary.bytes_received);
-    context.count(Counter::BytesSent, summary.bytes_sent);
-    if let Some(log) = plan.config.access_log.get() {
-        context.log(log.format, &summary.record(plan, "TCP", now(), failure));
+    summary.count_bytes(context);
+    if let Some((format, record)) = summary.record(&labels, "TCP", now(), failure) {
+        context.log(format, &record);
     }
     failure.map_or(Close::Completed, Failure::close)
 }
@@ -69,16 +75,15 @@ async fn choose_cluster<'a>(
 
 async fn tunnel(
     client: &Client,
-    routing: &Routing,
-    cluster: usize,
+    cluster: &Rc<ShardCluster>,
+    timeouts: &Timeouts,
     down: &mut impl Side,
     summary: &mut Summary,
 ) -> Result<(), Failure> {
-    let timeouts = routing.plan.config.clusters[cluster].timeouts(None);
-    let (cluster, ip) = (&routing.clusters[cluster], summary.client);
+    let ip = summary.client;
     let deadline = now().after(timeouts.response);
     let ask = Ask { deadline, hash: Some(route::hash_address(ip)), ..Ask::new(None, 0) };
-    let mut call = Call::begin(cluster, ask, ip, Purpose::Tcp, &timeouts, &client.addresses);
+    let mut call = Call::begin(cluster, ask, ip, Purpose::Tcp, timeouts, &client.addresses);
     let mut timer = Timer::new();
     let mut last_failure = None;
     let mut leg = loop {
@@ -102,9 +107,5 @@ async fn tunnel(
     })
     .await;
     (summary.bytes_received, summary.bytes_sent) = (upload.bytes, relay.download.bytes);
-    if let Err(failure) = result {
-        leg.abort(failure);
-        leg.late = None;
-    }
-    result
+    result.inspect_err(|_| leg.abort())
 }

@@ -22,14 +22,13 @@ pub(super) struct Upload {
 
 impl Upload {
     #[inline]
-    pub(super) fn new(size: BodySize, keep_up_to: usize, max_bytes: u64) -> Result<Self, Failure> {
+    pub(super) fn new(size: BodySize, keep_up_to: usize, max_bytes: u64) -> Self {
         let keep_up_to = match size {
-            BodySize::Known(bytes) if bytes > max_bytes => return Err(Failure::BodyTooLarge),
             BodySize::Known(bytes) if bytes > keep_up_to as u64 => 0,
             _ => keep_up_to,
         };
         let is_whole = size == BodySize::None;
-        Ok(Self {
+        Self {
             kept: Piece::default(),
             held: None,
             is_lost: false,
@@ -37,7 +36,7 @@ impl Upload {
             keep_up_to,
             max_bytes,
             bytes: 0,
-        })
+        }
     }
 
     /// The client's half of a tunnel.

@@ -89,10 +89,12 @@ impl Connection {
             allows_half_close: listener.half_close == HalfClose::Wait,
             is_closing: &entrance.is_closing,
         };
+        let head_timeout = listener.head_timeout.get();
+        drop(routing);
         let mut server = Server::new(&mut self.stream, settings);
         let mut exchange = entrance.context.take_exchange();
 
-        let deadline = now().after(listener.head_timeout.get());
+        let deadline = now().after(head_timeout);
         let head =
             timer.within(deadline, |cx| server.poll_request(&mut exchange.request, cx)).await;
         let result =
@@ -112,7 +114,7 @@ impl Connection {
         };
         match server.after() {
             After::Continue => {
-                let deadline = now().after(listener.head_timeout.get());
+                let deadline = now().after(head_timeout);
                 match timer.within(deadline, |cx| server.poll_skip_body(cx)).await {
                     Some(Ok(())) => Ok(()),
                     Some(Err(_)) => Err((Close::ClientAborted, After::Close)),

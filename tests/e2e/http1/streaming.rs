@@ -145,3 +145,31 @@ pub fn ok_of(size: usize) -> String {
 
 /// More than the four sockets on the way can hold between them.
 const KERNEL_BUFFERS: usize = 100 << 20;
+
+#[test]
+fn open_streams_keep_no_old_configuration_alive() {
+    let backend = Listener::start();
+    let config = |round: usize| {
+        let ballast = "x".repeat(2 << 20);
+        format!(
+            "clusters.app.backends = ['{backend}']
+             [[routes]]\npath = '/{round}'\nreply.body = '{ballast}'
+             [[routes]]\ncluster = 'app'"
+        )
+    };
+    let proxy = Proxy::start(&config(0));
+    let (mut streams, mut memory) = (Vec::new(), Vec::new());
+    for round in 1..=25 {
+        let mut client = proxy.connect();
+        client.send(GET);
+        let mut server = backend.accept();
+        server.read_head();
+        server.send(ok_of(1));
+        client.read_head().expect(200);
+        streams.push((client, server));
+        proxy.reload(&config(round)).success();
+        memory.push(proxy.memory("VmRSS"));
+    }
+    // Twenty configurations would be at least 80 MiB.
+    assert!(memory[24] < memory[4] + (40 << 20), "{memory:?}");
+}

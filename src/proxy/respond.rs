@@ -1,0 +1,107 @@
+//! Gives the client the response that an attempt has won.
+
+use std::future::poll_fn;
+use std::time::Duration;
+
+use super::dispatch::Order;
+use super::forward::Attempts;
+use super::relay::{Pump, Relay};
+use super::reply::Replier;
+use super::summary::Summary;
+use super::{Exchange, Failure};
+use crate::cluster::Outcome;
+use crate::conn::Downstream;
+use crate::http::{BodySize, Name, grpc};
+use crate::metrics::access_log::Phase;
+use crate::runtime::{Timer, now};
+
+/// Sends the head, and says on what terms the rest is relayed.
+#[inline]
+pub(super) fn begin(
+    replier: Replier<'_>,
+    order: &Order,
+    attempts: &mut Attempts<'_>,
+    exchange: &mut Exchange,
+    down: &mut impl Downstream,
+    summary: &mut Summary,
+) -> Relay {
+    let Attempts { leg, upload, patience, client_deadline, .. } = attempts;
+    let mut relay = Relay {
+        download: Pump::new(exchange.response.body != BodySize::None),
+        needs_upload: false,
+        patience: *patience,
+        deadline: *client_deadline,
+        began: now(),
+        grpc_status: grpc::status(&exchange.response.fields),
+    };
+    let Some(leg) = leg else { return relay };
+    if let Some(cookie) = &replier.routing.plan.clusters[order.cluster].cookie
+        && order.affinity != Some(leg.host.token)
+    {
+        let write = |out: &mut Vec<u8>| cookie.write(leg.host.token, order.origin.is_https, out);
+        exchange.response.fields.add_with(
+            Name::SetCookie,
+            Name::SetCookie.as_str().as_bytes(),
+            write,
+        );
+    }
+    replier.edit(exchange, summary);
+    replier.send_head(exchange, down, summary);
+    summary.backend_time = Some(now() - leg.began);
+    summary.phase = Phase::ResponseBody;
+
+    let Exchange { request, response, .. } = exchange;
+    upload.stop_keeping(leg.upload.as_ref().map_or(0, |pump| pump.bytes));
+    if response.status == 101 {
+        summary.phase = Phase::Tunnel;
+        relay = Relay::tunnel(leg, upload, order.timeouts.tunnel);
+    } else if leg.upload.as_ref().is_some_and(|pump| !pump.has_stopped()) {
+        // A backend may accept a body before it has read it, and then must get all of it.
+        let is_held_back = upload.bytes == 0 && request.fields.contains(Name::Expect);
+        relay.needs_upload = response.status < 300 && !is_held_back && !grpc::is_grpc(request);
+    }
+    relay
+}
+
+/// Relays both bodies to their ends.
+#[inline]
+pub(super) async fn finish<D: Downstream>(
+    mut relay: Relay,
+    attempts: &mut Attempts<'_>,
+    exchange: &Exchange,
+    down: &mut D,
+    timer: &mut Timer,
+    summary: &mut Summary,
+) -> Result<(), Failure> {
+    let Attempts { leg: Some(leg), upload, charge, .. } = attempts else {
+        return Err(Failure::Cut);
+    };
+    let result = poll_fn(|cx| relay.poll(down, leg, upload, charge, timer, D::poll_gone, cx)).await;
+
+    let Exchange { request, response, .. } = exchange;
+    (summary.bytes_sent, summary.grpc_status) = (relay.download.bytes, relay.grpc_status);
+    if relay.grpc_status.is_some() && response.body != BodySize::None {
+        let (status, grpc_status) = (response.status, relay.grpc_status);
+        leg.late = Some(Outcome::Response { status, grpc_status, shed: false, retry_after: None });
+    }
+    let is_tunnel = summary.phase == Phase::Tunnel;
+    let is_stream = || {
+        let content_type = response.fields.get(Name::ContentType).unwrap_or_default();
+        content_type.starts_with(b"text/event-stream") || grpc::is_grpc(request)
+    };
+    if is_tunnel || now() > relay.began + LONG_STREAM && is_stream() {
+        summary.streaming_since = Some(relay.began);
+    }
+    if let Err(failure) = result {
+        leg.abort();
+        if !is_tunnel {
+            leg.late = Some(failure.outcome()).filter(|outcome| *outcome != Outcome::Abandoned);
+            summary.phase =
+                if relay.download.is_done() { Phase::RequestBody } else { summary.phase };
+        }
+    }
+    result
+}
+
+/// An event stream or a gRPC call that goes on this long after its head is not timed to its end.
+const LONG_STREAM: Duration = Duration::from_secs(1);
