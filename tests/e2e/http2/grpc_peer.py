@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import grpc  # type: ignore[import-untyped]
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
@@ -20,20 +19,20 @@ def serve() -> None:
     checks.set("api", health_pb2.HealthCheckResponse.SERVING)
     ended = threading.Event()
 
-    def echo(request: bytes, context: Any) -> bytes:
+    def echo(request: bytes, context: grpc.ServicerContext) -> bytes:
         sent = dict(context.invocation_metadata())
         context.set_trailing_metadata([("note-bin", sent.get("note-bin", b""))])
         return request
 
-    def fail(request: bytes, context: Any) -> None:
+    def fail(request: bytes, context: grpc.ServicerContext) -> None:
         context.abort(grpc.StatusCode.NOT_FOUND, "no such thing: 100% é")
 
-    def hang(request: bytes, context: Any) -> Iterator[bytes]:
+    def hang(request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         context.add_callback(ended.set)
         yield b"%f" % context.time_remaining()
         ended.wait()
 
-    def stop_serving(request: bytes, context: Any) -> bytes:
+    def stop_serving(request: bytes, context: grpc.ServicerContext) -> bytes:
         checks.set("api", health_pb2.HealthCheckResponse.NOT_SERVING)
         return b""
 
@@ -65,7 +64,7 @@ def error_of(call: Callable[[], object]) -> tuple[str, str]:
     raise AssertionError("the call succeeded")
 
 
-def unary(channel: Any) -> None:
+def unary(channel: grpc.Channel) -> None:
     for message in [b"", b"small", LARGE]:
         echo = channel.unary_unary("/test/Echo")
         answer, call = echo.with_call(message, metadata=[("note-bin", b"\0\xff")])
@@ -73,7 +72,7 @@ def unary(channel: Any) -> None:
         assert dict(call.trailing_metadata()) == {"note-bin": b"\0\xff"}
 
 
-def streaming(channel: Any) -> None:
+def streaming(channel: grpc.Channel) -> None:
     assert list(channel.unary_stream("/test/Split")(b"a b c")) == [b"a", b"b", b"c"]
     assert channel.stream_unary("/test/Join")(iter([b"a", LARGE, b"b"])) == b"a" + LARGE + b"b"
     outbox: queue.Queue[bytes | None] = queue.Queue()
@@ -85,26 +84,26 @@ def streaming(channel: Any) -> None:
     assert list(answers) == []
 
 
-def statuses(channel: Any) -> None:
+def statuses(channel: grpc.Channel) -> None:
     fail, missing = channel.unary_unary("/test/Fail"), channel.unary_unary("/test/Missing")
     assert error_of(lambda: fail(b"")) == ("NOT_FOUND", "no such thing: 100% é")
     assert error_of(lambda: missing(b""))[0] == "UNIMPLEMENTED"
 
 
-def deadline(channel: Any) -> None:
+def deadline(channel: grpc.Channel) -> None:
     answers = channel.unary_stream("/test/Hang")(b"", timeout=2)
     assert 0 < float(next(answers)) <= 2.1
     assert error_of(lambda: next(answers))[0] == "DEADLINE_EXCEEDED"
     assert channel.unary_unary("/test/HasEnded")(b"") == b"1"
 
 
-def our_replies(channel: Any) -> None:
+def our_replies(channel: grpc.Channel) -> None:
     unrouted, down = channel.unary_unary("/other/Echo"), channel.unary_unary("/down/Echo")
     assert error_of(lambda: unrouted(b""))[0] == "UNIMPLEMENTED"
     assert error_of(lambda: down(b"")) == ("UNAVAILABLE", "the connection was refused")
 
 
-def stop_serving(channel: Any) -> None:
+def stop_serving(channel: grpc.Channel) -> None:
     channel.unary_unary("/test/StopServing")(b"")
 
 

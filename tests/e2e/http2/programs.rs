@@ -1,4 +1,4 @@
-//! curl, nghttp2's tools, nginx and Chromium.
+//! curl, nghttp2's tools, nginx, Chromium and the httpwg conformance suite.
 
 use std::fmt::Display;
 
@@ -88,6 +88,19 @@ fn h2load_loses_no_post_to_nginx_retiring_its_connections() {
     command.args(["-n2000", "-c4", "-m10", "-d"]).arg(dir.write("upload", "body"));
     let report = run(command.arg(proxy.url("/"))).success();
     assert!(report.contains("status codes: 2000 2xx"), "{report}");
+}
+
+#[test]
+fn every_case_of_httpwg_passes() {
+    let Some(httpwg) = program("httpwg") else { return };
+    // Its cases assume a server that answers only whole requests, with a body of several bytes.
+    let backend = Backend::named("a body to hold back");
+    let proxy = Proxy::to(&[&backend]);
+    let (address, patience) = (proxy.address().to_string(), PATIENCE.as_millis().to_string());
+    let mut command = httpwg.command();
+    command.env("SEQUENTIAL", "1").env("BUFFET_NUM_BUFS", "4096").args(["--address", &address]);
+    let output = run(command.args(["--connect-timeout", &patience, "--frame-timeout", &patience]));
+    assert!(output.code == Some(0) && output.stderr.contains("107/107"), "{}", output.stderr);
 }
 
 #[test]
