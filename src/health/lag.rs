@@ -73,7 +73,7 @@ impl Lag {
         if self.run < patience(others) {
             self.trials = None;
         } else if self.trials.is_none() {
-            self.trials = Some(Trials { next: now + FIRST_PAUSE, pause: FIRST_PAUSE });
+            self.trials = Some(Trials { next: now + FIRST_PAUSE, failed: 0, open: None });
         }
     }
 
@@ -85,17 +85,25 @@ impl Lag {
         self.trials.is_some()
     }
 
-    /// It has stayed slow past its first trial, so this was no passing stall.
+    /// It has failed two trials, so this is no passing stall.
     pub fn is_confirmed(&self) -> bool {
-        self.trials.as_ref().is_some_and(|trials| trials.pause > FIRST_PAUSE * PAUSE_GROWTH)
+        self.trials.as_ref().is_some_and(|trials| trials.failed >= 2)
     }
 
-    pub fn take_trial(&mut self, now: Time) -> bool {
-        let Some(trials) = self.trials.as_mut().filter(|trials| now >= trials.next) else {
+    /// Whether a shard should now be asked to send it one request.
+    pub fn take_trial(&mut self, pace: Pace, now: Time) -> bool {
+        let Some(trials) = &mut self.trials else { return false };
+        if let Some((began, _)) = trials.open.take_if(|&mut (_, run)| self.run > run) {
+            trials.failed = trials.failed.saturating_add(1);
+            let pause = FIRST_PAUSE.saturating_mul(PAUSE_GROWTH.saturating_pow(trials.failed));
+            trials.next = began + pause.min(LONGEST_PAUSE);
+        }
+        if now < trials.next {
             return false;
-        };
-        trials.pause = (trials.pause * PAUSE_GROWTH).min(LONGEST_PAUSE);
-        trials.next = now + trials.pause;
+        }
+        // If nothing comes of it by then, that shard has had no traffic, and another is asked.
+        trials.next = now + FIRST_PAUSE + pace.late_after.min(LONGEST_PAUSE);
+        trials.open = Some((now, self.run));
         true
     }
 }
@@ -103,7 +111,9 @@ impl Lag {
 #[derive(Debug)]
 struct Trials {
     next: Time,
-    pause: Duration,
+    failed: u32,
+    /// When the latest was asked for, and how long the run was then.
+    open: Option<(Time, u32)>,
 }
 
 /// Where late answers are common, as under overload, no run of them singles a backend out.
@@ -127,5 +137,5 @@ const LONGEST: f64 = 3600.0;
 const UNLIKELY: f64 = 4e-4;
 const COMMON: f64 = 0.25;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const PAUSE_GROWTH: u32 = 3;
+const PAUSE_GROWTH: u32 = 4;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -195,3 +195,16 @@ fn trouble_that_strikes_all_at_once_ejects_none() {
         assert!(world.figure("ejections", world.times_of("backend_ejected").len() as f64) == 0.0);
     }
 }
+
+#[test]
+fn thin_traffic_on_many_shards_soon_returns_to_a_backend_that_stalled() {
+    for layout in Layout::sweep(&[64]) {
+        let mut world = World::new(Layout { backends: 2, ..layout }, "");
+        world.offer(Traffic::poisson(20.0, 0.0..30.0));
+        world.run_until(5.0);
+        world.backends[0].behaviour.frozen_until = 5.6;
+        let share = share_of(0, &world.finish().between(12.0..30.0));
+        assert!(world.figure("share", share) > 0.4);
+        assert!(world.times_of("backend_slow").is_empty());
+    }
+}

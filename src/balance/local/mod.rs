@@ -38,6 +38,8 @@ pub struct Local {
     /// All work in flight that this shard knows of, which the load bound is relative to.
     own_load: u32,
     others_load: u32,
+    /// Lagging backends that are each to get one of the next requests.
+    trials: Vec<BackendId>,
     notices: VecDeque<Notice>,
 }
 
@@ -55,6 +57,7 @@ impl Local {
             first_cursor: place.index,
             own_load: 0,
             others_load: 0,
+            trials: Vec::new(),
             notices: VecDeque::new(),
         }
     }
@@ -77,6 +80,7 @@ impl Local {
             slots: &mut self.slots,
             permits: &self.permits,
             cursor: &mut self.cursors[lane],
+            trials: &mut self.trials,
             pace: self.pace,
             informed,
             total_load: self.own_load + if informed { self.others_load } else { 0 },
@@ -181,8 +185,8 @@ impl Local {
             }
         }
         for &id in &view.trials {
-            if let Some(slot) = self.slots.touch_id(id) {
-                slot.on_trial = true;
+            if !self.trials.contains(&id) {
+                self.trials.push(id);
             }
         }
     }
@@ -225,6 +229,7 @@ impl Local {
         if slot.in_flight() > 0 {
             self.notices.push_back(Notice::Cut(id));
         }
+        self.trials.retain(|&trial| trial != id);
         self.notices.push_back(Notice::Gone(id));
     }
 }

@@ -21,6 +21,7 @@ pub(super) struct Picker<'a> {
     pub slots: &'a mut Slots,
     pub permits: &'a Permits,
     pub cursor: &'a mut usize,
+    pub trials: &'a mut Vec<BackendId>,
     pub pace: Pace,
     /// The view has not expired.
     pub informed: bool,
@@ -47,6 +48,9 @@ impl Picker<'_> {
         }
         if self.permits.roomy().is_some_and(<[u32]>::is_empty) {
             return Choice::Full(None);
+        }
+        if let Some(at) = self.trial() {
+            return Choice::Free(at);
         }
         let chosen = match self.layout.setup.algorithm {
             Balance::P2c | Balance::Hash => self.draw(rng).map(|at| self.best_of_two(at, rng)),
@@ -83,6 +87,13 @@ impl Picker<'_> {
         spilling.or_else(|| ring.find(key, usable)).map(index)
     }
 
+    /// A retry has been unlucky once already, and is spared.
+    #[inline]
+    fn trial(&mut self) -> Option<usize> {
+        let at = index(self.trials.pop_if(|_| self.want.tried.is_empty())?);
+        (self.roster.serves(at) && self.is_open(&self.slots[at])).then_some(at)
+    }
+
     /// A request that belongs to one backend waits for it rather than go elsewhere.
     fn pinned(&self, at: usize) -> Choice {
         if self.permits.has_room(&self.slots[at]) {
@@ -114,9 +125,6 @@ impl Picker<'_> {
     /// better of the two is itself doubtful, further backends are looked at.
     #[inline]
     fn best_of_two(&self, first: usize, rng: &mut impl Rng) -> usize {
-        if self.slots[first].on_trial {
-            return first;
-        }
         let (mut best, mut best_score) = (first, self.score(&self.slots[first]));
         for at in self.rivals(first, MAX_RIVALS, rng) {
             let rival = &self.slots[at];

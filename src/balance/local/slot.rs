@@ -21,7 +21,7 @@ pub(super) struct Slot {
     pub backend: Arc<Backend>,
     pub weight: f32,
     pub others: Load,
-    pub on_trial: bool,
+
     pub cuts: u32,
     pub holding: Holding,
     /// Round robin gives a turn to a backend in slow start each time this reaches one.
@@ -46,7 +46,7 @@ impl Slot {
             backend: Arc::clone(&entry.backend),
             weight: 1.0,
             others: Load::default(),
-            on_trial: false,
+
             cuts: entry.cuts,
             holding: Holding::default(),
             credit: 0.0,
@@ -105,7 +105,6 @@ impl Slot {
 
     #[inline]
     pub fn begin(&mut self, lasting: bool, pace: Pace, now: Time) {
-        self.on_trial = false;
         if pace.is_known() {
             self.silence.sent(now);
         }

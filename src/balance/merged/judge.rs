@@ -159,7 +159,7 @@ impl Merged {
             }
             let offence = record.latency_offence(&self.judge.norm, now);
             offenders.extend(offence.filter(|_| weighs_latency && !limiting).map(|of| (id, of)));
-            if record.lag.take_trial(now) {
+            if record.lag.take_trial(self.judge.pace, now) {
                 self.outbox.grant_trial(self.judge.busy_shard, id);
             }
             self.update_penalty(id, limiting, now);
