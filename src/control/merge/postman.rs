@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::clusters::Clusters;
+use crate::cluster::View;
 use crate::id::ClusterId;
 use crate::runtime::SendError;
 use crate::shard::{Command, Handle};
@@ -13,7 +14,8 @@ pub(super) struct Postman {
 
 impl Postman {
     pub fn new(shards: Vec<Handle>) -> Self {
-        let recipient = |handle| Recipient { handle, unsent: None, missed: BTreeSet::new() };
+        let recipient =
+            |handle| Recipient { handle, batch: Vec::new(), unsent: None, missed: BTreeSet::new() };
         Self { shards: shards.into_iter().map(recipient).collect() }
     }
 
@@ -28,19 +30,26 @@ impl Postman {
 
     /// Sends each shard one message with its views of the clusters that have `ticked`.
     pub fn deliver(&mut self, ticked: &[ClusterId], clusters: &mut Clusters) {
-        for (index, shard) in self.shards.iter_mut().enumerate() {
+        let mut due = ticked.to_vec();
+        for shard in &mut self.shards {
             shard.unsent = shard.unsent.take().and_then(|command| shard.offer(command));
             // Views that are not taken are folded into later ones, so nothing piles up.
-            if shard.unsent.is_some() {
-                shard.missed.extend(ticked);
-                continue;
+            match shard.unsent {
+                Some(_) => shard.missed.extend(ticked),
+                None => due.extend(std::mem::take(&mut shard.missed)),
             }
-            let due = std::mem::take(&mut shard.missed).into_iter().chain(ticked.iter().copied());
-            let view = |id| Some((id, clusters.get_mut(id)?.merged.view(index)?));
-            let views: Vec<_> = due.filter_map(view).collect();
-            if !views.is_empty() {
-                shard.unsent = shard.offer(Command::Views(views));
+        }
+        // One cluster at a time, while its state is in the cache.
+        for id in due {
+            let Some(cluster) = clusters.get_mut(id) else { continue };
+            let ready = self.shards.iter_mut().enumerate().filter(|(_, it)| it.unsent.is_none());
+            for (index, shard) in ready {
+                shard.batch.extend(cluster.merged.view(index).map(|view| (id, view)));
             }
+        }
+        for shard in self.shards.iter_mut().filter(|shard| !shard.batch.is_empty()) {
+            let views = std::mem::take(&mut shard.batch);
+            shard.unsent = shard.offer(Command::Views(views));
         }
     }
 
@@ -51,6 +60,7 @@ impl Postman {
 
 struct Recipient {
     handle: Handle,
+    batch: Vec<(ClusterId, View)>,
     unsent: Option<Command>,
     missed: BTreeSet<ClusterId>,
 }
