@@ -20,12 +20,12 @@ impl Screen {
         Ok(Self(terminal))
     }
 
-    /// `frame` is given the number of lines that there is room for. What does not fit is cut.
-    pub fn draw(&self, frame: impl FnOnce(usize) -> String) -> io::Result<()> {
+    /// `frame` is given the height and the width that there is room for. What does not fit is cut.
+    pub fn draw(&self, frame: impl FnOnce(usize, usize) -> String) -> io::Result<()> {
         let (height, width) = self.0.size();
         // Erasing after a character in the last column would erase that too.
         let (height, width) = (usize::from(height), usize::from(width).max(2) - 1);
-        let text = frame(height);
+        let text = frame(height, width);
         let lines = text.lines().take(height).map(|line| truncate_str(line, width, "…") + END_LINE);
         self.0.write_str(&format!("{HOME}{}{END_SCREEN}", lines.collect::<Vec<_>>().join("\n")))
     }

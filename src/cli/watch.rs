@@ -40,7 +40,7 @@ async fn follow(admin: &Admin, first: Snapshot, screen: Option<&Screen>) -> Resu
     ticks.reset();
     loop {
         match screen {
-            Some(screen) => screen.draw(|height| watch.frame(height))?,
+            Some(screen) => screen.draw(|height, _| watch.frame(height))?,
             None => say(&(watch.text() + "\n"))?,
         }
         tokio::select! {

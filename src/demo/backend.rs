@@ -44,7 +44,7 @@ impl Backend {
         Ok(axum::serve(listener, routes).await?)
     }
 
-    fn number(&self) -> Option<u32> {
+    fn number(&self) -> Option<usize> {
         self.name.rsplit_once('-')?.1.parse().ok()
     }
 }

@@ -20,7 +20,7 @@ pub use self::backend::Backend;
 use self::backend::Condition;
 use self::load::Load;
 pub use self::script::{ACTS, Act};
-use self::script::{BOOT, Cue, USUAL_RATE};
+use self::script::{BOOT, Cue, FIRST_BACKENDS, USUAL_RATE};
 pub use self::tally::{Counts, Tally};
 use crate::config::{Format, Source};
 use crate::control::{Context, Control, Entry, Options, Origin, Role, Service};
@@ -72,11 +72,15 @@ impl Demo {
             let mut now = self.fleet().await?;
             while began.elapsed() < length || !now.gives(act.cue) && began.elapsed() < LONGEST_ACT {
                 sleep(POLL).await;
+                let mut entries = self.control.journal().recent();
                 now = self.fleet().await?;
-                // What the cue sets off belongs to the next act.
-                if act.cue != Cue::FleetGrew || !now.gives(act.cue) {
-                    self.unheard(&mut told).into_iter().map(News::Event).try_for_each(&mut tell)?;
+                if act.cue == Cue::FleetGrew && now.gives(act.cue) {
+                    // The news of that belongs to the next act.
+                    break;
                 }
+                entries.retain(|entry| entry.id > told);
+                told = entries.last().map_or(told, |entry| entry.id);
+                entries.into_iter().map(News::Event).try_for_each(&mut tell)?;
             }
             let length = began.elapsed();
             let tally = mem::replace(&mut tallying, self.load.tally()).await;
@@ -97,16 +101,13 @@ impl Demo {
 
     async fn open(&self) -> anyhow::Result<()> {
         let began = Instant::now();
-        loop {
-            let scaling = self.fleet().await?.scaling;
-            if scaling.ready >= scaling.min {
-                return Ok(());
-            }
+        while self.fleet().await?.warm() < FIRST_BACKENDS {
             let events = self.control.journal().recent();
             let last = events.last().map(|entry| entry.event.message.as_str()).unwrap_or_default();
             ensure!(began.elapsed() < LONGEST_ACT, "the built-in backends did not start: {last}");
             sleep(POLL).await;
         }
+        Ok(())
     }
 
     async fn fleet(&self) -> anyhow::Result<Fleet> {
@@ -124,13 +125,6 @@ impl Demo {
         let answer = request.json(&condition).send().await;
         answer.and_then(|it| it.error_for_status()).context("cannot reach a built-in backend")?;
         Ok(())
-    }
-
-    fn unheard(&self, told: &mut u64) -> Vec<Entry> {
-        let mut entries = self.control.journal().recent();
-        entries.retain(|entry| entry.id > *told);
-        *told = entries.last().map_or(*told, |entry| entry.id);
-        entries
     }
 }
 
@@ -155,12 +149,17 @@ struct Fleet {
 
 impl Fleet {
     fn gives(&self, cue: Cue) -> bool {
-        let has_grown = self.scaling.ready > self.scaling.min;
+        let ready = self.scaling.instances.iter().filter(|instance| instance.state == "ready");
         match cue {
             Cue::None => true,
-            Cue::FleetGrew => has_grown,
-            Cue::Settled => has_grown && self.scaling.pending == 0 && self.cluster.queued == 0,
+            Cue::FleetGrew => ready.count() > FIRST_BACKENDS,
+            Cue::Settled => self.scaling.pending == 0 && self.cluster.limit.is_none(),
         }
+    }
+
+    /// How many backends can take something like their share.
+    fn warm(&self) -> usize {
+        self.cluster.balance.backends.iter().filter(|backend| backend.warmth >= 0.5).count()
     }
 
     fn port(&self, backend: &str) -> Option<u16> {
@@ -186,4 +185,4 @@ fn config(settings: &Settings) -> anyhow::Result<Source> {
 const MOST_SHARDS: usize = 4;
 const POLL: Duration = Duration::from_millis(200);
 /// An act whose cue never comes still ends, and its figures show what went wrong.
-const LONGEST_ACT: Duration = Duration::from_secs(20);
+const LONGEST_ACT: Duration = Duration::from_secs(15);

@@ -27,7 +27,7 @@ impl Act {
 pub(super) enum Cue {
     None,
     FleetGrew,
-    /// The new instances are warm, and no request waits.
+    /// The new instances are warm, and the concurrency limit has been lifted.
     Settled,
 }
 
@@ -84,6 +84,6 @@ pub static ACTS: [Act; 6] = [
 
 pub(super) const USUAL_RATE: f64 = 300.0;
 /// Those that are running when the day begins: the `min` of `config.toml`.
-pub(super) const FIRST_BACKENDS: u32 = 5;
+pub(super) const FIRST_BACKENDS: usize = 5;
 /// How long each further one takes to start.
 pub(super) const BOOT: Duration = Duration::from_secs(9);

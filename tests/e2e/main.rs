@@ -9,6 +9,7 @@ mod balancing;
 mod config;
 mod deploy;
 mod discovery;
+mod display;
 mod fixtures;
 mod health;
 mod http1;

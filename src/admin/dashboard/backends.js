@@ -2,7 +2,7 @@
 
 import { bar } from "./chart.js";
 import { card, html, note, pill, table, worst } from "./dom.js";
-import { count, latency, plural, words } from "./format.js";
+import { byName, count, latency, plural, words } from "./format.js";
 
 const BACKENDS_SHOWN = 25;
 const TONES = { healthy: "good", down: "bad", ejected: "bad", not_ready: "bad" };
@@ -21,7 +21,8 @@ export function backends(history, name, cluster, matches) {
   });
   const found = cluster.backends
     .filter((backend) => matches(name) || isMatch(backend, matches))
-    .map(measure);
+    .map(measure)
+    .sort(byName);
   // Rows that all fit stay in their places.
   const rank = found.length > BACKENDS_SHOWN ? badness : () => 0;
   const [shown, rest] = worst(found, BACKENDS_SHOWN, rank, "are found with the filter");
@@ -33,7 +34,7 @@ export function backends(history, name, cluster, matches) {
       { class: "name", title: `${backend.name}: ${backend.address}, weight ${backend.weight}` },
       backend.name,
     ),
-    pill(TONES[backend.state] ?? "quiet", words(backend.state)),
+    pill(tone(backend), words(backend.state)),
     bar(backend.rate / busiest, backend.errorRate > 0 ? "red" : "blue"),
     count(backend.rate),
     count(backend.errorRate),
@@ -61,6 +62,9 @@ export function backends(history, name, cluster, matches) {
     rest,
   );
 }
+
+const tone = ({ state, reason }) =>
+  state === "healthy" && reason ? "warning" : (TONES[state] ?? "quiet");
 
 function badness({ state, reason, errorRate, latency_us }) {
   const level = TONES[state] === "bad" ? 3 : errorRate > 0 ? 2 : reason ? 1 : 0;

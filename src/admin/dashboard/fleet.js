@@ -2,9 +2,10 @@
 
 import { isMatch } from "./backends.js";
 import { card, html, note, pill, table, worst } from "./dom.js";
-import { count, percent, plural, words } from "./format.js";
+import { byName, count, percent, plural, words } from "./format.js";
 
 const CLUSTERS_SHOWN = 8;
+const NOTABLE_ERROR_RATE = 0.05;
 const RANKS = { bad: 100, warning: 1 };
 
 /** The clusters that match the filter, by their own name or by a backend's, worst first. */
@@ -24,7 +25,7 @@ export function ranked(history, matches) {
       ({ name, cluster }) =>
         matches(name) || cluster.backends.some((backend) => isMatch(backend, matches)),
     )
-    .sort((a, b) => b.rank - a.rank || a.name.localeCompare(b.name, "en", { numeric: true }));
+    .sort((a, b) => b.rank - a.rank || byName(a, b));
 }
 
 export function fleet(history, entries, chosen) {
@@ -87,6 +88,7 @@ function troubles(cluster, latest) {
   const out = cluster.backends.filter((backend) =>
     ["down", "ejected", "not_ready"].includes(backend.state),
   ).length;
+  const isFailing = (backend) => backend.serving && backend.error_rate >= NOTABLE_ERROR_RATE;
   const needsBackends = cluster.backends.length > 0 || cluster.routes.length > 0;
   return [
     needsBackends && !cluster.backends.some((backend) => backend.serving) && ["bad", "no backend"],
@@ -95,6 +97,7 @@ function troubles(cluster, latest) {
     cluster.discovery?.error && ["bad", "discovery failing"],
     cluster.autoscale?.error && ["bad", "autoscaler failing"],
     latest.shed > 0 ? ["warning", "shedding"] : cluster.limit != null && ["warning", "limited"],
+    cluster.backends.some(isFailing) && ["warning", "errors"],
     out > 0 && ["warning", `${plural(out, "backend")} out`],
   ].filter(Boolean);
 }

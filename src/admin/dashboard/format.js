@@ -5,6 +5,7 @@ const known = (format) => (value) => (value == null ? "–" : format(value));
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const rough = new Intl.NumberFormat("en", { maximumSignificantDigits: 1 });
+const names = new Intl.Collator("en", { numeric: true });
 const time = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
 const day = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
 
@@ -42,6 +43,8 @@ export function clock(moment) {
 }
 
 export const secondsBetween = (earlier, later) => (new Date(later) - new Date(earlier)) / 1000;
+
+export const byName = (a, b) => names.compare(a.name, b.name);
 
 export const words = (identifier) => identifier.replaceAll("_", " ");
 

@@ -6,6 +6,7 @@ import { count, latency, plural } from "./format.js";
 
 const FEW = 4;
 const MOST = 256;
+const MOST_LABELS = 5;
 
 export function shards(history, spectra, showsAll) {
   const all = history.now.shards;
@@ -14,6 +15,9 @@ export function shards(history, spectra, showsAll) {
   const [shown] = all.length <= FEW ? [all] : worst(all, showsAll ? MOST : FEW, rank);
   if (showsAll) shown.sort((a, b) => a.id - b.id);
 
+  const isCrowded = decades.length > MOST_LABELS;
+  const tick = (decade, index) =>
+    html("span", {}, !(isCrowded && index % 2) && latency(10 ** decade));
   const figure = (shard) => {
     const { p50, p99 } = shard.recent.requests > 0 ? shard.recent.latency_us : {};
     const rate = history.rate(shard.requests, history.before?.shards[shard.id]?.requests);
@@ -29,11 +33,7 @@ export function shards(history, spectra, showsAll) {
         html("span", {}, `p99 ${latency(p99)}`),
       ),
       histogram(spectra.shards[shard.id] ?? [], spectra.bins_per_decade, decades, p99),
-      html(
-        "div",
-        { class: "axis" },
-        decades.map((decade) => html("span", {}, latency(10 ** decade))),
-      ),
+      html("div", { class: "axis" }, decades.map(tick)),
     );
   };
   const toggle = html(

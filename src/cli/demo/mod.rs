@@ -18,7 +18,7 @@ use crate::demo::{self, Settings};
 
 #[derive(Debug, clap::Args)]
 pub struct Demo {
-    /// Play the day in less than half the time
+    /// Play the day in about half the time
     #[arg(long)]
     quick: bool,
     /// A loopback address for the dashboard and the admin server [default: a free port]
@@ -49,10 +49,16 @@ async fn present(demo: &demo::Demo, interruption: &mut Interruption) -> Result<(
     super::print(&title)?;
     let day = async {
         if !is_live {
-            return demo.play(|news| story.borrow_mut().hear(news).map_or(Ok(()), say)).await;
+            return demo
+                .play(|news| story.borrow_mut().hear(news).iter().try_for_each(|it| say(it)))
+                .await;
         }
+        let note = |news| {
+            story.borrow_mut().hear(news);
+            Ok(())
+        };
         tokio::select! {
-            played = demo.play(|news| Ok(_ = story.borrow_mut().hear(news))) => played,
+            played = demo.play(note) => played,
             failed = show(demo, &title, &story) => failed,
         }
     };
@@ -85,14 +91,15 @@ async fn show(demo: &demo::Demo, title: &str, story: &RefCell<Story>) -> Result<
             snapshots.pop_front();
         }
         let now = Snapshot::new(demo.control.status().await)?;
-        screen.draw(|height| {
-            let story = story.borrow().latest((height / 4).max(height.saturating_sub(LOWER_LINES)));
+        screen.draw(|height, width| {
+            let story =
+                story.borrow().latest((height / 3).max(height.saturating_sub(LOWER_LINES)), width);
             View::live(&now, snapshots.front()).fit(height, |view, rows| {
                 let title = style(title).bold();
                 paragraphs([
                     format!("{title}\n{story}"),
                     view.clusters(rows),
-                    view.shards(rows / 3),
+                    view.shards(rows.saturating_sub(WHOLE_FLEET)),
                 ])
             })
         })?;
@@ -104,6 +111,8 @@ async fn show(demo: &demo::Demo, title: &str, story: &RefCell<Story>) -> Result<
 const QUICK: f64 = 0.4;
 const FRAME: Duration = Duration::from_millis(250);
 const FRAMES_PER_RATE: usize = 4;
+/// The shards get the room that is left once this many backends have a line.
+const WHOLE_FLEET: usize = 10;
 /// What the title, the whole fleet and the shards take.
 const LOWER_LINES: usize = 23;
 /// How long a viewer has for the dashboard once the day is over.

@@ -1,8 +1,9 @@
 //! The day in words and tables. All but each act's first line is from events and measurements.
 
 use std::collections::{BTreeSet, HashSet};
+use std::mem;
 
-use console::style;
+use console::{measure_text_width, style};
 
 use crate::cli::table::{first_line, latency, table};
 use crate::cli::view::{Tone, View, paragraphs};
@@ -21,39 +22,43 @@ pub struct Story {
 }
 
 impl Story {
-    /// Returns the line that the news makes, if it makes one.
-    pub fn hear(&mut self, news: News) -> Option<&str> {
+    /// Returns the lines that the news adds.
+    pub fn hear(&mut self, news: News) -> &[String] {
+        let known = self.lines.len();
         let line = match news {
             News::Began(act) => {
                 self.kinds.clear();
                 self.lines.push(String::new());
                 self.act_start = self.lines.len();
                 let heading = format!("{}/{} {}:", self.outcomes.len() + 1, ACTS.len(), act.name);
-                format!("{} {}", style(heading).cyan().bold(), style(act.happens).bold())
+                Some(format!("{} {}", style(heading).cyan().bold(), style(act.happens).bold()))
             }
-            News::Event(entry) => self.deed(&entry.event)?,
+            News::Event(entry) => self.deed(&entry.event),
             News::Ended(outcome) => {
-                let line = format!("    {} {}", style("clients:  ").green(), result(&outcome));
+                let line = format!("  {} {}", style("clients:  ").green(), result(&outcome));
                 self.outcomes.push(*outcome);
-                line
+                Some(line)
             }
         };
-        self.lines.push(line);
-        self.lines.last().map(String::as_str)
+        self.lines.extend(line);
+        &self.lines[known..]
     }
 
     pub fn lines(&self) -> &[String] {
         &self.lines
     }
 
-    /// Exactly `room` lines, so that what is below them stays put. The act's first line is one.
-    pub fn latest(&self, room: usize) -> String {
-        let start = self.lines.len().saturating_sub(room.max(1));
-        let mut lines: Vec<_> = self.lines[start..].iter().map(String::as_str).collect();
-        if self.act_start < start {
-            lines[0] = &self.lines[self.act_start];
-        }
-        lines.resize(room.max(1), "");
+    /// The latest lines, the current act's first among them, filled up to `height` so that what is
+    /// below them stays put.
+    pub fn latest(&self, height: usize, width: usize) -> String {
+        let wrapped = |lines: &[String]| lines.iter().flat_map(|it| wrap(it, width)).collect();
+        let (mut lines, act): (Vec<_>, Vec<_>) =
+            (wrapped(&self.lines[..self.act_start]), wrapped(&self.lines[self.act_start..]));
+        let skipped = act.len().saturating_sub(height);
+        lines.extend(act.first().cloned());
+        lines.extend(act.into_iter().skip(1 + skipped));
+        lines.drain(..lines.len().saturating_sub(height));
+        lines.resize(height, String::new());
         lines.join("\n")
     }
 
@@ -75,14 +80,13 @@ impl Story {
         if is_repeated || event.kind == "backend_added" {
             return None;
         }
-        let subject = event.backend.as_ref().map(|name| format!("{name} ")).unwrap_or_default();
-        let deed = event.kind.trim_start_matches("backend_").replace('_', " ");
-        let text = format!("{subject}[{deed}] {}", first_line(&event.message));
-        Some(format!(
-            "    {} {}",
-            style("shardgate:").dim(),
-            Tone::from(event.severity).line(&text)
-        ))
+        let subject = match &event.backend {
+            Some(name) => format!("{name}: "),
+            None if event.kind.starts_with("scale_") => "autoscaler: ".into(),
+            None => String::new(),
+        };
+        let text = Tone::from(event.severity).line(&(subject + first_line(&event.message)));
+        Some(format!("  {} {text}", style("shardgate:").dim()))
     }
 
     fn phases(&self) -> String {
@@ -133,6 +137,19 @@ impl Story {
     }
 }
 
+/// Breaks at spaces, and indents the rest to under the text of a deed.
+fn wrap(line: &str, width: usize) -> Vec<String> {
+    let (mut lines, mut current) = (Vec::new(), String::new());
+    for word in line.split_inclusive(' ') {
+        if measure_text_width(&current) + measure_text_width(word.trim_end()) > width {
+            lines.push(mem::replace(&mut current, " ".repeat(INDENT)).trim_end().into());
+        }
+        current += word;
+    }
+    lines.push(current);
+    lines
+}
+
 fn result(outcome: &Outcome) -> String {
     let (tally, all) = (&outcome.tally, outcome.tally.all);
     let mut parts = vec![match all.shed {
@@ -166,6 +183,8 @@ fn percent(part: u64, whole: u64) -> String {
         _ => format!("{:.1}%", (100.0 * part as f64 / whole as f64).clamp(0.1, 99.9)),
     }
 }
+
+const INDENT: usize = "  shardgate: ".len();
 
 #[cfg(test)]
 mod tests {

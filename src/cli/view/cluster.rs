@@ -18,6 +18,7 @@ pub(super) struct Cluster<'a> {
     pub(super) tone: Tone,
     name: &'a str,
     status: &'a Status,
+    backends: Vec<&'a BackendStatus>,
     counts_before: Counts,
     backends_before: HashMap<&'a str, &'a BackendStatus>,
     discovery: Option<discovery::Status>,
@@ -34,10 +35,14 @@ impl<'a> Cluster<'a> {
         counting: Counting,
     ) -> Self {
         let backends_before = before.into_iter().flat_map(|before| &before.balance.backends);
+        let mut backends: Vec<_> = status.balance.backends.iter().collect();
+        // The shorter first, so that app-10 follows app-9.
+        backends.sort_by_key(|&backend| (backend.name.len(), &backend.name));
         let mut cluster = Self {
             tone: Tone::Plain,
             name,
             status,
+            backends,
             counts_before: before.map(|before| before.counts).unwrap_or_default(),
             backends_before: backends_before.map(|backend| (&*backend.address, backend)).collect(),
             discovery: Deserialize::deserialize(&document["discovery"]).ok(),
@@ -95,8 +100,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn backends(&self, rows: usize) -> String {
-        let backends = &self.status.balance.backends;
-        if backends.is_empty() {
+        if self.backends.is_empty() {
             return "no backends".into();
         }
         let row = |backend: &&BackendStatus| {
@@ -116,10 +120,10 @@ impl<'a> Cluster<'a> {
                 backend.reason.clone().unwrap_or_default(),
             ])
         };
-        let shown = worst(backends, rows, tone);
-        let text = table(&self.narrowed(HEADINGS.into()), shown.iter().map(row));
-        painted(&text, shown.iter().copied().map(tone))
-            + &more(backends.len() - shown.len(), "backends")
+        let shown = worst(&self.backends, rows, |backend| tone(backend));
+        let text = table(&self.narrowed(HEADINGS.into()), shown.iter().copied().map(row));
+        painted(&text, shown.iter().map(|backend| tone(backend)))
+            + &more(self.backends.len() - shown.len(), "backends")
     }
 
     /// A screen's width is better spent on the reason than on the weight.
