@@ -8,7 +8,7 @@ mod scaler;
 mod source;
 mod status;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
@@ -22,7 +22,7 @@ pub use self::status::{Dated, InstanceStatus, Status};
 use self::driver::Processes;
 use self::scaler::{Legacy, Order, Scaler, Shared};
 use crate::config::autoscale::{Autoscale, Driver};
-use crate::config::{Cluster, Config};
+use crate::config::{Cluster, Config, StoreAccess};
 use crate::control::{Context, Service, lock, merge};
 use crate::event::{Event, Severity};
 use crate::metrics::Exposition;
@@ -185,6 +185,7 @@ struct Setup {
     name: String,
     settings: Arc<Autoscale>,
     config: Arc<Config>,
+    stores: HashMap<String, StoreAccess>,
     readiness: Arc<Probe>,
     receives_traffic: bool,
 }
@@ -196,6 +197,7 @@ impl Setup {
                 settings: Arc::new(cluster.autoscale.clone()?),
                 name: planned.name.clone(),
                 config: Arc::clone(&plan.config),
+                stores: plan.stores.clone(),
                 readiness: Arc::clone(&planned.probes[0]),
                 receives_traffic: !planned.is_only_scaled,
             }))

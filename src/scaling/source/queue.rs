@@ -76,13 +76,7 @@ impl Stores {
 }
 
 async fn connect(name: &str, setup: &Setup) -> Result<MultiplexedConnection> {
-    let client = setup
-        .config
-        .stores
-        .get(name)
-        .context("it is not configured yet")?
-        .access(name)?
-        .client()?;
+    let client = setup.stores.get(name).context("it is not configured yet")?.client()?;
     // The whole reading has a time limit.
     let patient =
         AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);

@@ -2,6 +2,7 @@
 
 mod link;
 mod pool;
+mod recipe;
 mod watch;
 
 use std::sync::{Arc, Mutex};
@@ -12,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use self::pool::{Pool, Recipe, Stage};
+use self::pool::{Pool, Stage};
+use self::recipe::Recipe;
 use super::Count;
 use crate::balance::{BackendStatus, State};
 use crate::config::autoscale::{Driver, Process};
