@@ -27,7 +27,7 @@ class Process:
     """A program and its descendants, which share a process group."""
 
     def __init__(self, command: Command, log: Path, environment: Mapping[str, str], talks: bool) -> None:
-        self._log = log
+        self.log = log
         with log.open("w") as output:
             self._child = subprocess.Popen(
                 [str(word) for word in command],
@@ -61,20 +61,20 @@ class Process:
         self._child.wait()
 
     def failure(self, what: str) -> BenchError:
-        last_lines = self._log.read_text(errors="replace").splitlines()[-12:]
-        return BenchError("\n    ".join([f"{self._log.stem} {what}", *last_lines]))
+        last_lines = self.log.read_text(errors="replace").splitlines()[-12:]
+        return BenchError("\n    ".join([f"{self.log.stem} {what}", *last_lines]))
 
     def cpu_seconds(self) -> float:
         """User and kernel time, over every thread."""
         nanoseconds = 0
-        for path in (path for member in self._members() for path in member.glob("task/*/schedstat")):
+        for path in (path for member in self.members() for path in member.glob("task/*/schedstat")):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 nanoseconds += int(path.read_text().split()[0])
         return nanoseconds / 1e9
 
     def memory_kib(self) -> int:
         """Resident memory other than program text, with shared pages counted once."""
-        lines = (line for member in self._members() for line in (member / "smaps_rollup").read_text().splitlines())
+        lines = (line for member in self.members() for line in (member / "smaps_rollup").read_text().splitlines())
         return sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon:", "Pss_Shmem:")))
 
     def kill(self) -> None:
@@ -84,7 +84,7 @@ class Process:
     def reap(self) -> None:
         self._child.communicate()
 
-    def _members(self) -> Iterator[Path]:
+    def members(self) -> Iterator[Path]:
         for name in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(ProcessLookupError):
                 if os.getpgid(int(name)) == self.pid:

@@ -95,7 +95,7 @@ class Contender(ABC):
         site = Site(workspace.directory / str(port), port, free_port())
         site.directory.mkdir()
         if job.tls:
-            _make_certificate(site.directory)
+            make_certificate(site.directory)
         pin = [] if core is None else ["taskset", "--cpu-list", str(core)]
         command = ["prlimit", f"--nofile={job.descriptors}", *pin, *self.configure(job, site)]
         instance = Instance(self, job, site, workspace.start(self.name, command, job.environment))
@@ -140,8 +140,8 @@ class Instance:
             connection.close()
 
 
-def _make_certificate(directory: Path) -> None:
+def make_certificate(directory: Path) -> None:
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 90 -subj /CN=localhost"
-    names = "-addext subjectAltName=DNS:localhost,IP:127.0.0.1"
+    names = "-addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
     files: Command = ["-keyout", directory / "key.pem", "-out", directory / "cert.pem"]
     tools.run([tools.require("openssl"), *request.split(), *names.split(), *files])

@@ -23,7 +23,7 @@ def measure(contender: Contender, job: Job, connections: int, core: int) -> Samp
     """Compares a full instance with an empty one that is configured, and limited, to hold only a few."""
     if descriptor_limit() < 2 * job.connections + 1000:
         raise BenchError(f"`ulimit -Hn` must be at least {2 * job.connections + 1000}")
-    with _small_pages(), Workspace() as workspace, contextlib.ExitStack() as clients:
+    with small_pages(), Workspace() as workspace, contextlib.ExitStack() as clients:
         small = contender.start(replace(job, connections=FEW_CONNECTIONS), workspace, core)
         full = contender.start(job, workspace, core)
         closes = select.poll()
@@ -37,7 +37,7 @@ def measure(contender: Contender, job: Job, connections: int, core: int) -> Samp
 
 
 @contextlib.contextmanager
-def _small_pages() -> Iterator[None]:
+def small_pages() -> Iterator[None]:
     """Processes started meanwhile get no huge pages, whose unused parts would hide megabytes of growth."""
     prctl = ctypes.CDLL(None).prctl
     prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]

@@ -1,0 +1,1 @@
+"""Checks that shardgate holds under faults. docs/testing.md describes the commands."""

@@ -1,0 +1,1 @@
+"""Every protocol at once, while everything around the proxy fails."""
