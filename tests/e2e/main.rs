@@ -15,6 +15,7 @@ mod health;
 mod http1;
 mod http2;
 mod operations;
+mod overload;
 mod rate_limits;
 mod routing;
 mod tls;

@@ -109,10 +109,16 @@ impl Local {
 
         let Some(gate) = call.gate else { return Ok(()) };
         let gate = &mut self.lanes.touch(gate).gate;
-        if gate.arrive(criticality, now) == Admission::Enter {
-            return Ok(());
-        }
-        if criticality != Criticality::Critical && self.bulkhead.is_nearly_full(now) {
+        let is_refused = match gate.arrive(criticality, now) {
+            Admission::Enter => return Ok(()),
+            Admission::Refuse => true,
+            Admission::Queue => {
+                criticality != Criticality::Critical
+                    && gate.has_critical_waiting()
+                    && self.bulkhead.is_nearly_full(now)
+            }
+        };
+        if is_refused {
             gate.note_shed();
             return Err(Held::Refused(Refusal::ConcurrencyLimit));
         }

@@ -9,6 +9,7 @@ use crate::balance::Outcome as Blame;
 use crate::cluster::call::{MOST_TRIED, Purpose, Stage};
 use crate::cluster::setup::Rules;
 use crate::cluster::{Attempt, Call, Outcome, Verdict};
+use crate::policy::limit::Ending;
 use crate::policy::{lag, retry};
 use crate::time::Time;
 
@@ -91,14 +92,14 @@ impl Local {
         now: Time,
     ) {
         let Some((index, slot)) = attempt.slot.take() else { return };
-        let gate = &mut self.lanes.touch(index).gate;
-        match (outcome, blame) {
-            (_, Blame::Success) | (Outcome::TimedOut, Blame::Failure) => {
-                gate.finish(slot, Some(latency), now);
-            }
-            (Outcome::Response { .. } | Outcome::Reset, _) => gate.finish(slot, None, now),
-            _ => gate.abandon(slot, now),
-        }
+        let ending = match (outcome, blame) {
+            (_, Blame::Success) => Ending::Served(latency),
+            (Outcome::TimedOut, Blame::Failure) => Ending::TimedOut(latency),
+            (Outcome::TimedOut | Outcome::Abandoned, _) => Ending::Abandoned,
+            (Outcome::Response { .. } | Outcome::Reset, _) => Ending::Failed,
+            _ => Ending::Unsent,
+        };
+        self.lanes.touch(index).gate.finish(slot, ending, now);
         self.serve(Some(index), now);
     }
 

@@ -24,7 +24,8 @@ impl Demand {
 
     /// Times are in seconds.
     pub fn tick(&mut self, elapsed: f64, latency: f64) {
-        let memory = SHORTEST_MEMORY.max(4.0 * latency);
+        let to_count = ARRIVALS_PER_SHARD * self.shards.len() as f64 / self.rate();
+        let memory = to_count.clamp(SHORTEST_MEMORY, LONGEST_MEMORY).max(4.0 * latency);
         let kept = decay(elapsed, memory);
         for shard in &mut self.shards {
             for (rate, arrived) in shard.rates.iter_mut().zip(&mut shard.arrived) {
@@ -33,13 +34,21 @@ impl Demand {
         }
     }
 
-    /// Per second.
-    pub fn critical_rate(&self) -> f64 {
-        self.shards.iter().map(|shard| shard.rates[0]).sum()
+    pub fn pressure(&self) -> Pressure {
+        let rates = self.shards.iter().map(|shard| shard.rates.iter().sum::<f64>());
+        let squares: f64 = rates.map(|rate| rate * rate).sum();
+        Pressure {
+            rates: std::array::from_fn(|level| {
+                self.shards.iter().map(|shard| shard.rates[level]).sum()
+            }),
+            queued: self.shards.iter().flat_map(|shard| shard.queued).sum(),
+            critical_queued: self.shards.iter().map(|shard| shard.queued[0]).sum(),
+            busy_shards: (self.rate().powi(2) / squares).max(1.0),
+        }
     }
 
-    pub fn queued(&self) -> f64 {
-        self.shards.iter().flat_map(|shard| shard.queued).sum()
+    fn rate(&self) -> f64 {
+        self.shards.iter().flat_map(|shard| shard.rates).sum()
     }
 
     /// Hands out the limit one criticality at a time, in proportion to each shard's demand, so a
@@ -68,6 +77,33 @@ impl Demand {
     }
 }
 
+/// The demand of all shards together. Rates are per second.
+#[derive(Clone, Copy, Debug)]
+pub struct Pressure {
+    /// By criticality.
+    pub rates: [f64; 4],
+    /// Requests that wait for the limit.
+    pub queued: f64,
+    pub critical_queued: f64,
+    /// As many evenly loaded shards would spread the traffic as thinly.
+    pub busy_shards: f64,
+}
+
+impl Pressure {
+    pub fn rate(&self) -> f64 {
+        self.rates.iter().sum()
+    }
+
+    pub fn critical_rate(&self) -> f64 {
+        self.rates[0]
+    }
+
+    /// How many levels of criticality, from the top, fit wholly within `throughput`.
+    pub fn levels_within(&self, throughput: f64) -> usize {
+        (1..=4).take_while(|&levels| self.rates[..levels].iter().sum::<f64>() < throughput).count()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct ShardDemand {
     arrived: [f64; 4],
@@ -75,5 +111,8 @@ struct ShardDemand {
     queued: [f64; 4],
 }
 
-const SHORTEST_MEMORY: f64 = 0.75;
+/// Rates are averaged over the time that this many take to arrive, within bounds.
+const ARRIVALS_PER_SHARD: f64 = 40.0;
+const SHORTEST_MEMORY: f64 = 0.25;
+const LONGEST_MEMORY: f64 = 1.0;
 const BACKLOG_WEIGHT: f64 = 0.25;

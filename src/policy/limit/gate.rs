@@ -26,6 +26,8 @@ pub struct Gate {
     answerable: u32,
     stamp: Time,
     queue: WaitQueue,
+    /// Clients are giving up, and the oldest in the queue would be the next to.
+    hurried_until: Time,
     summary: Summary,
     reported_queue: bool,
 }
@@ -36,10 +38,14 @@ impl Gate {
         self.summary.arrivals[criticality as usize] += 1;
         let Some(share) = self.share else { return Admission::Enter };
         self.accrue(now);
-        let borrows = criticality == Criticality::Critical
-            && share.shedding.is_some_and(|shedding| shedding.spares_critical)
-            && self.used() < share.slots + BORROWED + share.slots.sqrt()
-            && self.debt < MOST_DEBT + share.slots;
+        let treatment = share.treatments[criticality as usize];
+        if treatment.longest_wait == Some(Duration::ZERO) {
+            return Admission::Refuse;
+        }
+        let credit = if criticality == Criticality::Critical { 1.0 } else { 0.6 };
+        let borrows = treatment.borrows
+            && self.used() < share.slots + credit * (BORROWED + share.slots.sqrt())
+            && self.debt < share.slots + credit * MOST_DEBT;
         if borrows || (self.queue.is_empty() && self.has_room()) {
             return Admission::Enter;
         }
@@ -55,6 +61,10 @@ impl Gate {
         self.summary.shed += 1;
     }
 
+    pub fn has_critical_waiting(&self) -> bool {
+        self.queue.len_by_criticality()[Criticality::Critical as usize] > 0
+    }
+
     /// Whether it has yet to be given a slot.
     pub fn is_waiting(&self, ticket: Ticket) -> bool {
         self.queue.contains(ticket)
@@ -68,12 +78,10 @@ impl Gate {
         }
     }
 
-    /// When a request that has waited since `since` is shed. It is woken if this changes.
+    /// When a request that has waited since `since` is shed. It is woken if this comes much sooner.
     pub fn gives_up_at(&self, criticality: Criticality, since: Time) -> Time {
-        since.after(self.share.and_then(|share| share.shedding).map(|shedding| {
-            let spared = criticality == Criticality::Critical && shedding.spares_critical;
-            if spared { CRITICAL_WAIT } else { shedding.wait }
-        }))
+        since
+            .after(self.share.and_then(|share| share.treatments[criticality as usize].longest_wait))
     }
 
     /// Takes a slot whether or not there is room: retries, which the budget bounds, do not queue.
@@ -86,24 +94,28 @@ impl Gate {
         Slot { cohort, round: self.summary.round }
     }
 
-    /// `latency` is left out for a quick failure, which says nothing about queueing.
     #[inline]
-    pub fn finish(&mut self, slot: Slot, latency: Option<Duration>, now: Time) {
-        self.abandon(slot, now);
-        self.summary.finished += 1;
-        let Some(latency) = latency else { return };
-        if slot.round == self.summary.round {
-            self.summary.latencies.record(latency);
-        }
-        if latency > self.summary.slowest && latency < LONG_POLL {
-            self.summary.slowest = latency;
-        }
-    }
-
-    #[inline]
-    pub fn abandon(&mut self, slot: Slot, now: Time) {
+    pub fn finish(&mut self, slot: Slot, ending: Ending, now: Time) {
         self.accrue(now);
         self.slots.free(slot.cohort);
+        let summary = &mut self.summary;
+        match ending {
+            Ending::Served(_) | Ending::Failed => summary.finished += 1,
+            Ending::TimedOut(_) | Ending::Abandoned => {
+                summary.lost += 1;
+                self.hurried_until = now + HURRY;
+            }
+            Ending::Unsent => {}
+        }
+        summary.ended += u32::from(slot.round == summary.round);
+        let (Ending::Served(latency) | Ending::TimedOut(latency)) = ending else { return };
+        if slot.round == summary.round {
+            summary.latencies.record(latency);
+        }
+        if latency < LONG_POLL {
+            summary.slowest = summary.slowest.max(latency);
+            summary.total_latency += latency;
+        }
     }
 
     /// Gives the room there is to those who wait.
@@ -113,11 +125,9 @@ impl Gate {
             return;
         }
         self.accrue(now);
-        // Of those that cannot all be served, the newest has waited least and is likeliest to be
-        // still wanted.
-        let shedding = self.share.and_then(|share| share.shedding);
-        let newest_first = |level| {
-            shedding.is_some_and(|it| level != Criticality::Critical || !it.spares_critical)
+        let (share, is_hurried) = (self.share, now < self.hurried_until);
+        let newest_first = |level: Criticality| {
+            share.is_some_and(|it| is_hurried || it.treatments[level as usize].newest_first)
         };
         while self.has_room()
             && let Some(token) = self.queue.pop(newest_first)
@@ -153,7 +163,8 @@ impl Gate {
         let next = Summary { round: self.summary.round, ..Summary::default() };
         let summary = mem::replace(&mut self.summary, next);
         let had_queue = mem::replace(&mut self.reported_queue, !self.queue.is_empty());
-        let eventful = summary.arrivals != [0; 4] || summary.finished + summary.shed > 0;
+        let eventful =
+            summary.arrivals != [0; 4] || summary.finished + summary.lost + summary.shed > 0;
         (eventful || had_queue || self.reported_queue)
             .then(|| Summary { queued: self.queue.len_by_criticality(), ..summary })
     }
@@ -164,16 +175,24 @@ impl Gate {
             Order::Lift => None,
             Order::Limit(share) => Some(share),
         };
-        let waits = |share: Option<Share>| Some(share?.shedding?.spares_critical);
-        if waits(share) != waits(self.share) {
+        let wait = |share: Option<Share>, level: Criticality| {
+            share.and_then(|it| it.treatments[level as usize].longest_wait)
+        };
+        let is_cut_short = |level| {
+            wait(share, level)
+                .is_some_and(|new| wait(self.share, level).is_none_or(|old| new < old / 2))
+        };
+        if Criticality::ALL.into_iter().any(is_cut_short) {
             self.queue.tokens().for_each(&mut wake);
         }
-        if self.share.is_none() {
-            (self.debt, self.answerable, self.stamp) = (0.0, 0, now);
+        if let (None, Some(Share { slots, arc, .. })) = (self.share, share) {
+            // Shards with less than a slot each must take turns from the start.
+            self.debt = (1.0 - slots).max(0.0) * (arc.0 * TURNS).fract();
+            (self.answerable, self.stamp) = (0, now);
         }
         if let Some(Share { round, .. }) = share.filter(|it| it.round != self.summary.round) {
             self.summary.round = round;
-            self.summary.sent = 0;
+            (self.summary.sent, self.summary.ended) = (0, 0);
             self.summary.latencies = Default::default();
         }
         (self.share, self.expires) = (share, now + ORDER_LIFETIME);
@@ -193,7 +212,10 @@ impl Gate {
         let Some(share) = &self.share else { return };
         let excess = f64::from(self.slots.held().min(self.answerable)) - share.slots;
         let latencies = (now - mem::replace(&mut self.stamp, now)).as_secs_f64() / share.latency;
-        self.debt = (self.debt + excess * latencies).clamp(0.0, 2.0 * MOST_DEBT + share.slots);
+        // Old debt fades, or a shard with a small share would be locked out for seconds.
+        let faded = (self.debt - 1.0).max(0.0) * (latencies / DEBT_FADES).min(1.0);
+        let most = (1.0 + DEBT_FADES * share.slots).min(MOST_DEBT + BORROWED) + share.slots;
+        self.debt = (self.debt - faded + excess * latencies).clamp(0.0, most);
         if now >= self.expires {
             self.share = None;
         }
@@ -204,6 +226,18 @@ impl Gate {
 pub enum Admission {
     Enter,
     Queue,
+    Refuse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Served(Duration),
+    /// How fast a failure comes says nothing about queueing.
+    Failed,
+    TimedOut(Duration),
+    Abandoned,
+    /// It never reached a backend.
+    Unsent,
 }
 
 /// An attempt's place under the limit, from when it is sent until its response head.
@@ -213,10 +247,14 @@ pub struct Slot {
     round: u32,
 }
 
-/// Slots that a critical request may take beyond the share; the less important repay them.
+/// Slots that a request may borrow beyond the share.
 const BORROWED: f64 = 2.0;
-const MOST_DEBT: f64 = 6.0;
-const CRITICAL_WAIT: Duration = Duration::from_secs(10);
+const MOST_DEBT: f64 = 12.0;
+/// In latencies.
+const DEBT_FADES: f64 = 9.0;
+/// Spreads neighbouring arcs over all turns.
+const TURNS: f64 = 19.0;
 /// A response this slow is taken to have waited for an event, not for a worker.
 const LONG_POLL: Duration = Duration::from_secs(10);
+const HURRY: Duration = Duration::from_millis(500);
 const PARK_UNLIMITED: Duration = Duration::from_secs(60);

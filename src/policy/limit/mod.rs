@@ -6,15 +6,18 @@
 
 mod baseline;
 mod demand;
+mod dip;
 mod gate;
 mod limiter;
 mod round;
 mod slots;
+mod steer;
+mod trial;
 mod watch;
 
 use std::time::Duration;
 
-pub use gate::{Admission, Gate, Slot};
+pub use gate::{Admission, Ending, Gate, Slot};
 pub use limiter::{Change, Limiter, State, Status};
 
 use super::samples::Samples;
@@ -25,14 +28,18 @@ pub struct Summary {
     arrivals: [u32; 4],
     queued: [u32; 4],
     shed: u32,
-    /// Attempts that have had an answer of any kind, or have timed out.
+    /// Attempts that have had an answer of any kind.
     finished: u32,
-    /// The round that `sent` and `latencies` belong to: only its own requests count in it.
+    /// Attempts that timed out, or whose clients left.
+    lost: u32,
+    /// The round that the next three belong to: only its own requests count in it.
     round: u32,
     sent: u32,
+    ended: u32,
     latencies: Samples,
-    /// Of all responses, whichever round they belong to.
+    /// These two are of all responses but long polls, whichever round they belong to.
     slowest: Duration,
+    total_latency: Duration,
 }
 
 /// What a shard is to do.
@@ -54,13 +61,22 @@ pub struct Share {
     latency: f64,
     /// A request this old gives its slot back, so that long polls cannot use up the limit.
     park_after: Duration,
-    shedding: Option<Shedding>,
+    /// By criticality.
+    treatments: [Treatment; 4],
 }
 
+/// What happens to a request for which there is no room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Shedding {
-    /// How long a request may wait for a slot.
-    wait: Duration,
-    /// Critical requests alone fit within the capacity, so every one of them can be served.
-    spares_critical: bool,
+struct Treatment {
+    /// After this long a waiting request is shed. With no time at all, it is shed even if there is
+    /// room, which is kept for the more important.
+    longest_wait: Option<Duration>,
+    /// Of requests that cannot all be served, the newest is likeliest to be still wanted.
+    newest_first: bool,
+    /// It may take a slot beyond the share, which the less important then repay.
+    borrows: bool,
+}
+
+impl Treatment {
+    const PATIENT: Self = Self { longest_wait: None, newest_first: false, borrows: false };
 }

@@ -13,6 +13,9 @@ pub struct Round {
     latencies: Vec<f64>,
     sent: f64,
     measured: f64,
+    ended: f64,
+    /// Of any response, with less weight on earlier rounds.
+    slowest: f64,
     flow: Flow,
 }
 
@@ -21,44 +24,60 @@ impl Round {
     pub fn restart(&mut self, limited: bool, now: Time) {
         let mut latencies = std::mem::take(&mut self.latencies);
         latencies.clear();
+        let slowest = if self.limited { self.slowest / 2.0 } else { 0.0 };
         let number = self.number.wrapping_add(u32::from(limited));
-        *self = Self { number, started: now, limited, latencies, ..Self::default() };
+        *self = Self { number, started: now, limited, latencies, slowest, ..Self::default() };
     }
 
     pub fn absorb(&mut self, summary: &Summary) {
-        self.flow.arrived += f64::from(summary.arrivals.iter().sum::<u32>());
-        self.flow.finished += f64::from(summary.finished);
-        self.flow.shed += f64::from(summary.shed);
+        self.flow.add(Flow {
+            arrived: f64::from(summary.arrivals.iter().sum::<u32>()),
+            finished: f64::from(summary.finished),
+            lost: f64::from(summary.lost),
+            shed: f64::from(summary.shed),
+            total_latency: summary.total_latency.as_secs_f64(),
+            seconds: 0.0,
+        });
+        self.slowest = self.slowest.max(summary.slowest.as_secs_f64());
         if self.limited && summary.round != self.number {
             return;
         }
         self.sent += f64::from(summary.sent);
+        self.ended += f64::from(summary.ended);
         self.measured += f64::from(summary.latencies.seen());
         if self.latencies.len() < MOST_SAMPLES {
             self.latencies.extend(summary.latencies.seconds());
         }
     }
 
-    pub fn seconds(&self, now: Time) -> f64 {
-        (now - self.started).as_secs_f64()
+    pub fn flow(&self, now: Time) -> Flow {
+        Flow { seconds: (now - self.started).as_secs_f64(), ..self.flow }
+    }
+
+    pub fn sent(&self) -> f64 {
+        self.sent
     }
 
     /// The result, once there is enough to go on.
-    pub fn read(&mut self, limit: f64, now: Time) -> Option<Reading> {
-        let seconds = self.seconds(now);
-        let enough = if seconds < LONG { ENOUGH } else { ENOUGH_IF_LONG };
-        let unanswered = if self.limited { (self.sent - self.measured).max(0.0) } else { 0.0 };
-        if seconds < SHORTEST || self.measured < enough.max(unanswered.min(limit) / 2.0) {
+    pub fn read(&mut self, shortest: f64, now: Time) -> Option<Reading> {
+        let seconds = self.flow(now).seconds;
+        let enough = (ENOUGH * (USUAL / seconds).min(1.0)).max(FEWEST);
+        if seconds < SHORTEST.max(shortest) || self.measured < enough {
             return None;
         }
-        // Fast responses come back first. Those still out are slower than the quartile.
-        let share = (0.25 * (1.0 + unanswered.min(limit) / self.measured)).min(0.5);
+        // Fast responses come back first, so most must be in, and those still out are taken to be
+        // slower than the quartile. Long polls would stay out for good.
+        let unanswered = if self.limited { (self.sent - self.ended).max(0.0) } else { 0.0 };
+        let is_overdue = seconds > OVERDUE * self.slowest.max(SHORTEST);
+        if unanswered > self.measured * MOST_UNANSWERED && !is_overdue {
+            return None;
+        }
+        let share = if is_overdue { 0.25 } else { 0.25 * (1.0 + unanswered / self.measured) };
         Some(Reading {
             low: quantile(&mut self.latencies, share),
-            median: quantile(&mut self.latencies, 0.5),
             mean: self.latencies.iter().sum::<f64>() / self.latencies.len() as f64,
             samples: self.latencies.len() as f64,
-            flow: Flow { seconds, ..self.flow },
+            flow: self.flow(now),
         })
     }
 }
@@ -68,7 +87,6 @@ impl Round {
 pub struct Reading {
     /// The lower quartile. A queue delays the fast requests too, while a change of mix does not.
     pub low: f64,
-    pub median: f64,
     pub mean: f64,
     pub samples: f64,
     pub flow: Flow,
@@ -78,7 +96,9 @@ pub struct Reading {
 pub struct Flow {
     pub arrived: f64,
     pub finished: f64,
+    pub lost: f64,
     pub shed: f64,
+    pub total_latency: f64,
     pub seconds: f64,
 }
 
@@ -86,12 +106,18 @@ impl Flow {
     pub fn add(&mut self, other: Self) {
         self.arrived += other.arrived;
         self.finished += other.finished;
+        self.lost += other.lost;
         self.shed += other.shed;
+        self.total_latency += other.total_latency;
         self.seconds += other.seconds;
     }
 
     pub fn throughput(&self) -> f64 {
         self.finished / self.seconds
+    }
+
+    pub fn arrival_rate(&self) -> f64 {
+        self.arrived / self.seconds
     }
 
     pub fn shed_share(&self) -> f64 {
@@ -101,6 +127,11 @@ impl Flow {
 
 const SHORTEST: f64 = 0.075;
 const ENOUGH: f64 = 32.0;
-const LONG: f64 = 0.5;
-const ENOUGH_IF_LONG: f64 = 12.0;
+/// A round that lasts longer than this makes do with fewer responses, down to the fewest.
+const USUAL: f64 = 0.1;
+const FEWEST: f64 = 10.0;
+/// Per response.
+const MOST_UNANSWERED: f64 = 0.75;
+/// A multiple of the slowest response.
+const OVERDUE: f64 = 4.0;
 const MOST_SAMPLES: usize = 2048;

@@ -4,63 +4,87 @@ use super::baseline::Baseline;
 use super::round::{Flow, Reading};
 
 /// A backlog makes latency rise and keep rising. A backend that merely got slower rises once.
+/// Times are in seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Watch {
-    /// The latency that the next rise is measured from, and the traffic since.
-    mark: Option<(f64, Flow)>,
+    raised: Option<Raised>,
 }
 
 impl Watch {
-    /// `patience` is the backlog, in seconds, that may stand.
-    pub fn observe(&mut self, reading: &Reading, baseline: &Baseline, patience: f64) -> Sign {
-        let excess = baseline.excess(reading.low);
-        let Some((low, since)) = self.mark.as_mut().filter(|_| excess > RAISED) else {
-            self.mark = (excess > RAISED).then(|| (reading.low, Flow::default()));
+    /// After a trial at `low` has cleared the load of blame, only a clear further rise is news.
+    pub fn after_trial(low: f64) -> Self {
+        let from = low * RISE_AFTER_TRIAL / RISE;
+        Self { raised: Some(Raised { from, since: Flow::default(), is_cleared: true }) }
+    }
+
+    /// `patience` is the backlog that may stand.
+    pub fn observe(&mut self, reading: &Reading, base: &Baseline, patience: f64) -> Sign {
+        let (low, excess) = (reading.low, base.excess(reading.low));
+        let flow = reading.flow;
+        let is_flooded =
+            flow.arrived > FLOOD * flow.finished && flow.throughput() > base.throughput;
+        if is_flooded && excess > RAISED && self.raised.is_none_or(|raised| !raised.is_cleared) {
+            return Sign::Overload(flow);
+        }
+        let anew = Raised { from: low, since: Flow::default(), is_cleared: false };
+        let Some(raised) = self.raised.as_mut().filter(|_| excess > RAISED) else {
+            self.raised = (excess > RAISED).then_some(anew);
             return Sign::None;
         };
-        since.add(reading.flow);
-        let (delay, throughput) = (reading.low - baseline.low, since.throughput());
-        let rising = reading.low > RISE * *low && since.arrived > since.finished;
-        if rising && excess > SUSPECT && delay > patience.min(SUSPECT_DELAY) {
-            return Sign::Overload { throughput };
+        raised.since.add(reading.flow);
+        let Raised { from, since, is_cleared } = *raised;
+
+        let delay = low - base.low;
+        let is_rising = low > RISE * from && since.arrived > since.finished;
+        if is_rising && excess > SUSPECT && delay > patience.min(SUSPECT_DELAY) {
+            return Sign::Overload(since);
         }
-        if since.seconds > STANDING.max(4.0 * reading.low) {
-            // Clients that wait for each answer keep a backlog from growing, but unlike a slower
-            // backend they show as more traffic.
-            let busier = throughput > 1.2 * baseline.throughput;
-            if busier && delay > patience {
-                return Sign::Overload { throughput };
-            }
-            if since.seconds > SETTLED.max(8.0 * reading.low) && !busier {
+        // Clients that wait for each answer keep a backlog from growing, but unlike a slower
+        // backend they show as more traffic.
+        let is_busier = !is_cleared && since.arrival_rate() > BUSIER * base.throughput;
+        if is_busier && delay > patience && since.seconds > STANDING.max(2.0 * low) {
+            return Sign::Overload(since);
+        }
+        if since.seconds > SETTLED.max(4.0 * low) {
+            if !is_busier {
                 return Sign::Slower;
             }
-        }
-        if reading.low < *low / RISE || since.seconds > 2.0 * SETTLED.max(8.0 * reading.low) {
-            self.mark = Some((reading.low.min(*low), Flow::default()));
+            *raised = Raised { from, ..anew };
+        } else if low * RISE < from && !is_cleared {
+            *raised = anew;
         }
         Sign::None
     }
 
     pub fn is_raised(&self) -> bool {
-        self.mark.is_some()
+        self.raised.is_some()
     }
 }
 
 pub enum Sign {
     None,
-    /// Worth an experiment.
-    Overload {
-        throughput: f64,
-    },
+    /// Worth a trial. With the traffic since latency rose.
+    Overload(Flow),
     /// Latency has settled at a new level with no more traffic than before.
     Slower,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Raised {
+    /// The latency that a further rise is measured from.
+    from: f64,
+    since: Flow,
+    is_cleared: bool,
 }
 
 /// As multiples of the baseline's unit.
 const RAISED: f64 = 0.75;
 const SUSPECT: f64 = 1.5;
 const RISE: f64 = 1.25;
-/// In seconds.
-const SUSPECT_DELAY: f64 = 0.08;
+const RISE_AFTER_TRIAL: f64 = 2.0;
+/// Arrivals over responses. A slower backend shows this too, but not with more responses than usual.
+const FLOOD: f64 = 2.0;
+const BUSIER: f64 = 1.2;
+const SUSPECT_DELAY: f64 = 0.06;
 const STANDING: f64 = 0.5;
 const SETTLED: f64 = 5.0;

@@ -187,4 +187,5 @@ fn load(config: &str) -> Arc<Setup> {
     Arc::new(Setup::new(&config, "app", &config.clusters["app"], routes, RESOURCES))
 }
 
-const RESOURCES: Resources = Resources { descriptors: 65_536, memory_bytes: 16 << 30 };
+const RESOURCES: Resources =
+    Resources { descriptors: super::DESCRIPTORS as u64, memory_bytes: 16 << 30 };

@@ -50,7 +50,7 @@ impl World {
             traffic: index,
             connection,
             call: None,
-            deadline: self.now + Duration::from_secs_f64(traffic.timeout),
+            deadline: self.now.after(Duration::try_from_secs_f64(traffic.timeout).ok()),
             lag: Duration::ZERO,
             running: Vec::new(),
         })));

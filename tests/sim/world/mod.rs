@@ -46,7 +46,8 @@ impl Layout {
     pub fn sweep(shard_counts: &[usize]) -> impl Iterator<Item = Self> {
         let setting = |name| std::env::var(name).map_or(1, |value| value.parse().unwrap());
         let seeds = setting("SIM_SEED")..setting("SIM_SEED") + setting("SIM_RUNS");
-        shard_counts.iter().flat_map(move |&shards| {
+        let only = std::env::var("SIM_SHARDS").ok().map(|value| vec![value.parse().unwrap()]);
+        only.unwrap_or(shard_counts.to_vec()).into_iter().flat_map(move |shards| {
             seeds.clone().map(move |seed| Self { seed, shards, balancers: 1, backends: 4 })
         })
     }
@@ -224,5 +225,7 @@ fn seconds(time: Time) -> f64 {
     (time.as_nanos() as f64 - ORIGIN.as_nanos() as f64) / 1e9
 }
 
+/// Of each balancer.
+pub const DESCRIPTORS: u32 = 20_000;
 const START: Time = Time::from_nanos(1_002_700_000_000);
 const ORIGIN: Time = Time::from_nanos(1_003_000_000_000);

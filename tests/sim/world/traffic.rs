@@ -38,7 +38,7 @@ impl Traffic {
             criticality: Criticality::Normal,
             idempotent: true,
             patience: f64::INFINITY,
-            timeout: 60.0,
+            timeout: f64::INFINITY,
             clients: 0..1,
             keys: 0,
             spread: Spread::Even,
@@ -82,11 +82,11 @@ pub enum Spread {
 impl World {
     pub fn offer(&mut self, traffic: Traffic) {
         let (index, start, shape) = (self.traffic.len(), time(traffic.during.start), traffic.shape);
-        self.traffic.push(traffic);
         let first_requests = match shape {
-            Shape::Poisson { .. } => 1,
+            Shape::Poisson { rate } => u32::from(rate > 0.0 && !traffic.during.is_empty()),
             Shape::Closed { connections } => connections,
         };
+        self.traffic.push(traffic);
         for client in 0..first_requests {
             self.schedule(start, Happening::Arrival { traffic: index, client });
         }
