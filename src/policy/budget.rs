@@ -101,6 +101,8 @@ impl Bucket {
 
     pub fn apply(&mut self, transfer: Transfer) {
         self.balance += transfer.grant;
+        // The pool counts on it being here, and must hear if it is spent.
+        self.stated.balance += transfer.grant;
         self.recalled |= transfer.recall;
     }
 

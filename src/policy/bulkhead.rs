@@ -165,12 +165,15 @@ impl Divider {
         let weight = |part: &Part| u64::from(part.pending) + u64::from(part.refused) + 1;
         let mut free = u64::from(caps.pending.saturating_sub(self.pending()));
         let mut weights: u64 = self.shards.iter().map(weight).sum();
-        let any_free = u32::from(free > 0);
+        // While there is room, an idle shard must not refuse its first request. While every shard
+        // is within its even share, each may fill it: its count may have been taken at a low point.
+        let is_even =
+            self.shards.iter().all(|part| part.pending <= even_share && part.refused == 0);
+        let least = u32::from(free > 0).max(if is_even { even_share } else { 0 });
         for part in &mut self.shards {
             let extra = (free * weight(part) + weights / 2) / weights;
             (free, weights) = (free - extra, weights - weight(part));
-            // While there is room, an idle shard must not refuse its first request.
-            let allowance = Allowance(tight.then(|| (part.pending + extra as u32).max(any_free)));
+            let allowance = Allowance(tight.then(|| (part.pending + extra as u32).max(least)));
             part.is_due |= renew || allowance != part.allowance;
             (part.allowance, part.refused) = (allowance, 0);
         }

@@ -34,7 +34,7 @@ impl Fastest {
     #[cold]
     fn known(&self, now: Time) -> Duration {
         let windows = [&self.current, &self.previous];
-        let recent = windows.into_iter().filter(|window| now < window.ends + WINDOW);
+        let recent = windows.into_iter().filter(|it| it.responses > 0 && now < it.ends + WINDOW);
         if recent.clone().map(|window| window.responses).sum::<u64>() < ENOUGH_RESPONSES {
             return Duration::ZERO;
         }

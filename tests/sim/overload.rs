@@ -49,6 +49,13 @@ fn of_fast_backends() {
 }
 
 #[test]
+fn of_near_free_backends() {
+    let backend = Behaviour::taking(0.002).workers(1);
+    Surge { backend, calm: 1.0, grace: 4.0, seconds: 7.0, ..Surge::PLAIN }
+        .holds(Goal { slowdown: 15.0, ..Goal::PLAIN }, &[2]);
+}
+
+#[test]
 fn of_slow_backends() {
     let backend = Behaviour::taking(0.4).workers(25);
     Surge { backend, grace: 15.0, seconds: 25.0, patience: 15.0, ..Surge::PLAIN }
@@ -82,7 +89,8 @@ fn through_three_balancers() {
 
 #[test]
 fn through_unevenly_loaded_balancers() {
-    Surge { balancers: &[7.0, 2.0, 1.0], seconds: 25.0, ..Surge::PLAIN }.holds(Goal::HARDER, &[2]);
+    Surge { balancers: &[7.0, 2.0, 1.0], seconds: 25.0, grace: 6.0, ..Surge::PLAIN }
+        .holds(Goal::HARDER, &[2]);
 }
 
 #[test]

@@ -65,11 +65,15 @@ impl Baseline {
         self.spread = self.spread.max(reading.mean - reading.low);
     }
 
+    /// Thousands of busy connections to such a backend are a long queue, and a healthy one.
+    pub fn is_near_free(&self) -> bool {
+        self.low < NEAR_FREE
+    }
+
     /// The backlog, in seconds, that is waited out.
     pub fn patience(&self, settings: &ConcurrencyLimit) -> f64 {
         let patience = settings.patience.get().as_secs_f64();
-        // Thousands of busy connections to a near-free backend are a long queue, and a healthy one.
-        let patience = if self.low < NEAR_FREE { 4.0 * patience } else { patience };
+        let patience = if self.is_near_free() { 4.0 * patience } else { patience };
         patience.max(2.0 * self.low + 12.0 * self.spread)
     }
 

@@ -35,7 +35,7 @@ impl Dip {
             base.low = reading.low;
             *self = Self::new(self.resume * base.mean() / mean_before);
             return Progress::Continue { limit: self.limit() };
-        } else if excess <= NEAR {
+        } else if excess <= NEAR * (self.step + 1).min(2) as f64 {
             base.low += (reading.low - base.low) / 4.0;
         } else if is_last {
             base.low = self.lowest;

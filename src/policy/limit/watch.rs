@@ -20,10 +20,15 @@ impl Watch {
     /// `patience` is the backlog that may stand.
     pub fn observe(&mut self, reading: &Reading, base: &Baseline, patience: f64) -> Sign {
         let (low, excess) = (reading.low, base.excess(reading.low));
-        let flow = reading.flow;
+        let (flow, delay) = (reading.flow, low - base.low);
+        let matters = !base.is_near_free() || delay > patience / 4.0;
         let is_flooded =
             flow.arrived > FLOOD * flow.finished && flow.throughput() > base.throughput;
-        if is_flooded && excess > RAISED && self.raised.is_none_or(|raised| !raised.is_cleared) {
+        if is_flooded
+            && matters
+            && excess > RAISED
+            && self.raised.is_none_or(|raised| !raised.is_cleared)
+        {
             return Sign::Overload(flow);
         }
         let anew = Raised { from: low, since: Flow::default(), is_cleared: false };
@@ -34,9 +39,8 @@ impl Watch {
         raised.since.add(reading.flow);
         let Raised { from, since, is_cleared } = *raised;
 
-        let delay = low - base.low;
         let is_rising = low > RISE * from && since.arrived > since.finished;
-        if is_rising && excess > SUSPECT && delay > patience.min(SUSPECT_DELAY) {
+        if is_rising && matters && excess > SUSPECT && delay > patience.min(SUSPECT_DELAY) {
             return Sign::Overload(since);
         }
         // Clients that wait for each answer keep a backlog from growing, but unlike a slower
