@@ -139,7 +139,8 @@ impl Incoming {
                 (State::Streaming, opcode::RecvMulti::new(fd, Provided::GROUP).build())
             }
             _ => {
-                let receive = opcode::Recv::new(fd, std::ptr::null_mut(), 0)
+                // Linux 5.19 takes a length of 0 literally, where later ones fill the buffer.
+                let receive = opcode::Recv::new(fd, std::ptr::null_mut(), Buffer::SIZES[0] as u32)
                     .buf_group(Provided::GROUP)
                     .ioprio(if expectation == Expect::Nothing { POLL_FIRST } else { 0 });
                 (State::Selecting, receive.build().flags(squeue::Flags::BUFFER_SELECT))
