@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use super::Fault;
 use super::tls::Session;
-use crate::runtime::{self, Buffer, Socket};
+use crate::runtime::{self, Buffer, Line, Socket};
 
 pub struct Stream {
     socket: Socket,
@@ -22,13 +22,17 @@ impl Stream {
 
     /// Speaks TLS from here on; any `input` is the start of the handshake.
     pub async fn handshake(&mut self, connection: rustls::Connection) -> Result<(), Fault> {
+        let line = match connection {
+            rustls::Connection::Server(_) => Line::Clients,
+            rustls::Connection::Client(_) => Line::Backends,
+        };
         let tls = self.tls.insert(Box::new(Session::new(connection)));
         let mut received = std::mem::take(&mut self.input);
         let mut has_spoken = false;
         loop {
             // The hello is the costly step, and after it only a flight that holds certificates.
             if received.len() > if has_spoken { LIGHT_FLIGHT } else { 0 } {
-                runtime::yield_to_others().await;
+                runtime::yield_to_others(line).await;
             }
             let result = tls.decrypt(&received, &mut self.input, &mut self.socket);
             has_spoken |= !received.is_empty() && self.socket.queued() > 0;
@@ -73,6 +77,12 @@ impl Stream {
         let has_more = !received.is_empty();
         self.input.append(received);
         Poll::Ready(Ok(has_more))
+    }
+
+    /// Keeps a receive in flight that wakes nobody. False if there is news already.
+    #[inline]
+    pub fn watch(&mut self) -> bool {
+        !self.tls.as_ref().is_some_and(|tls| tls.has_ended()) && self.socket.watch()
     }
 
     /// Queues what `write` adds to the buffer, which may hold earlier bytes that it must leave.

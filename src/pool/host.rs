@@ -31,6 +31,8 @@ pub struct Host {
     /// The most recently used is last, and is used first, so that the surplus grows old and goes.
     idle: RefCell<VecDeque<Idle>>,
     patience: Cell<Patience>,
+    /// Shared with each connection that is being opened.
+    pub(super) dials: Rc<()>,
     is_watched: Cell<bool>,
     is_retired: Cell<bool>,
     is_cut: Cell<bool>,
@@ -47,6 +49,7 @@ impl Host {
             sessions: Sessions::default(),
             idle: RefCell::default(),
             patience: Cell::default(),
+            dials: Rc::default(),
             is_watched: Cell::new(false),
             is_retired: Cell::new(false),
             is_cut: Cell::new(false),
@@ -57,6 +60,10 @@ impl Host {
     #[inline]
     pub fn is_cut(&self) -> bool {
         self.is_cut.get()
+    }
+
+    pub fn is_being_dialled(&self) -> bool {
+        Rc::strong_count(&self.dials) > 1
     }
 
     /// A connection that is ready now, unless others have been waiting for one.
@@ -111,10 +118,7 @@ impl Host {
     ) {
         let settings = self.shared.settings.borrow();
         // A PROXY header ties the connection to one client.
-        if self.is_retired.get()
-            || settings.proxy_protocol.is_some()
-            || !stream.socket_mut().watch()
-        {
+        if self.is_retired.get() || settings.proxy_protocol.is_some() || !stream.watch() {
             return;
         }
         let since = now();
@@ -160,6 +164,7 @@ impl Host {
     }
 
     pub(super) async fn dial(&self, target: Target) -> Result<Stream, Fault> {
+        let _dialling = Rc::clone(&self.dials);
         dial(target).await.inspect_err(|fault| {
             if *fault == Fault::Shortage {
                 self.shared.evict();

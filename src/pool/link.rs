@@ -52,6 +52,15 @@ impl Link {
         on_client!(&mut self.0, client => client.poll_head(response, cx))
     }
 
+    /// Ready once dropping it would lose nothing that was queued.
+    #[inline]
+    pub fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match &mut self.0 {
+            Kind::Http1 { client, .. } => client.poll_sent(cx),
+            Kind::Http2(_) => Poll::Ready(()),
+        }
+    }
+
     /// Gives the connection back to the pool, if the exchange has left it fit for another.
     #[inline]
     pub fn release(self) {

@@ -27,6 +27,7 @@ use crate::time::Time;
 pub struct Pool {
     shared: Rc<Shared>,
     hosts: RefCell<FxHashMap<BackendId, Rc<Host>>>,
+    is_closed: Cell<bool>,
 }
 
 /// One shard's part of a cluster's settings.
@@ -61,7 +62,7 @@ impl Pool {
             resting: RefCell::default(),
             is_sweeping: Cell::new(false),
         };
-        Self { shared: Rc::new(shared), hosts: RefCell::default() }
+        Self { shared: Rc::new(shared), hosts: RefCell::default(), is_closed: Cell::new(false) }
     }
 
     pub fn reconfigure(&self, settings: Settings) {
@@ -72,7 +73,13 @@ impl Pool {
     #[inline]
     pub fn host(&self, id: BackendId, backend: &Backend) -> Rc<Host> {
         let mut hosts = self.hosts.borrow_mut();
-        Rc::clone(hosts.entry(id).or_insert_with(|| Host::new(backend, Rc::clone(&self.shared))))
+        Rc::clone(hosts.entry(id).or_insert_with(|| {
+            let host = Host::new(backend, Rc::clone(&self.shared));
+            if self.is_closed.get() {
+                host.cut();
+            }
+            host
+        }))
     }
 
     /// Ends a backend's open connections. True if it may have some, whose tasks have to look.
@@ -86,7 +93,9 @@ impl Pool {
         self.shared.capacity.take_waits()
     }
 
+    /// Ends every connection, and opens no more.
     pub fn cut_all(&self) {
+        self.is_closed.set(true);
         self.hosts.take().values().for_each(|host| host.cut());
     }
 

@@ -123,6 +123,7 @@ impl Host {
     async fn start_session(self: &Rc<Self>, target: Target) -> Result<Session, Fault> {
         let (timeout, host) = (target.handshake_timeout, Rc::clone(self));
         let stream = self.dial(target).await?;
+        let _dialling = Rc::clone(&self.dials);
         let limits = self.shared.settings.borrow().limits;
         Session::start(stream, limits, timeout, move |usage| host.note(usage)).await
     }

@@ -204,8 +204,14 @@ impl Leg<'_> {
 
     /// What the policies make of a failure of this attempt.
     pub(super) fn outcome_of(&self, failure: Failure) -> Outcome {
+        let is_unsent = self.upload.is_none();
         match failure.outcome() {
-            Outcome::Reset | Outcome::TimedOut if self.upload.is_none() => Outcome::ConnectFailed,
+            // We ended it, so the backend is not blamed, but another may answer in its place.
+            _ if failure == Failure::Cut && is_unsent => Outcome::Unprocessed,
+            _ if failure == Failure::Cut => Outcome::Stale,
+            // The time went on waiting at `max_connections`.
+            Outcome::TimedOut if is_unsent && !self.host.is_being_dialled() => Outcome::Abandoned,
+            Outcome::Reset | Outcome::TimedOut if is_unsent => Outcome::ConnectFailed,
             outcome => outcome,
         }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use super::call::{Call, Leg};
 use super::dispatch::Order;
 use super::failure::is_marked_as_shed;
-use super::relay::{Patience, Pump};
+use super::relay::{LONG_PAUSE, Patience, Pump};
 use super::shard_cluster::Charge;
 use super::summary::Summary;
 use super::upload::Upload;
@@ -62,7 +62,15 @@ impl<D: Downstream> Forward<'_, D> {
             let outcome = match result {
                 Ok(()) => outcome_of_response(&self.exchange.response),
                 Err(failure) if failure.is_of_client() => return Poll::Ready(Err(failure)),
-                Err(failure) => leg.outcome_of(failure),
+                Err(failure) => match leg.outcome_of(failure) {
+                    Outcome::Reset
+                        if leg.upload.as_ref().is_some_and(Pump::awaits_source)
+                            && now() >= self.down.last_progress() + LONG_PAUSE =>
+                    {
+                        Outcome::Abandoned
+                    }
+                    outcome => outcome,
+                },
             };
             match state.call.settle(leg, outcome, state.upload.is_replayable()) {
                 Verdict::Final => {
@@ -118,7 +126,7 @@ impl<D: Downstream> Forward<'_, D> {
         }
         if state.hedge_at <= now() {
             state.hedge_at = Time::NEVER;
-            if state.upload.is_whole() && state.upload.is_replayable() {
+            if state.upload.is_kept_whole() {
                 state.rival = state.call.hedge(self.summary).map(Box::new);
             }
         }

@@ -86,6 +86,11 @@ impl Pump {
     }
 
     #[inline]
+    pub(super) fn awaits_source(&self) -> bool {
+        self.stage == Stage::AwaitingSource
+    }
+
+    #[inline]
     fn awaits_sink(&self) -> bool {
         matches!(self.stage, Stage::AwaitingSink | Stage::Ending)
     }
@@ -135,6 +140,8 @@ pub(super) struct Relay {
     /// The caller's own.
     pub(super) deadline: Time,
     pub(super) began: Time,
+    /// When the client has held things up for a [`LONG_PAUSE`]. Once that has passed, it stays.
+    pub(super) excused_from: Time,
     /// From the trailers.
     pub(super) grpc_status: Option<u8>,
 }
@@ -150,6 +157,7 @@ impl Relay {
             patience: Patience::Tunnel(idle),
             deadline: Time::NEVER,
             began: now(),
+            excused_from: Time::NEVER,
             grpc_status: None,
         }
     }
@@ -184,8 +192,12 @@ impl Relay {
         if !uploading.is_done() && (self.needs_upload || !is_answered) {
             uploading.run(backend, cx, |sent, cx| upload.poll_piece(sent, client, cx))?;
         }
-        let mut is_refused = || matches!(backend.poll_ready(cx), Poll::Ready(Err(_)));
-        if is_answered && (uploading.has_stopped() || !self.needs_upload || is_refused()) {
+        let mut upload_is_over = || match uploading.stage {
+            Stage::Done => backend.poll_sent(cx).is_ready(),
+            Stage::Broken(_) => true,
+            _ => matches!(backend.poll_ready(cx), Poll::Ready(Err(_))),
+        };
+        if is_answered && (!self.needs_upload || upload_is_over()) {
             charge.relax(client, backend);
             return Poll::Ready(Ok(()));
         }
@@ -199,9 +211,16 @@ impl Relay {
 
         charge.update(upload.buffered(), client, backend);
         let progress = client.last_progress().max(backend.last_progress()).max(self.began);
-        let awaits_client = self.download.awaits_sink() || uploading.stage == Stage::AwaitingSource;
+        let awaits_client = self.download.awaits_sink() || uploading.awaits_source();
+        if now() < self.excused_from {
+            self.excused_from = if awaits_client { progress + LONG_PAUSE } else { Time::NEVER };
+        }
         let (limit, stalled) = self.patience.limit(progress, awaits_client);
         ready!(timer.poll_until(limit.min(self.deadline), cx));
         Poll::Ready(Err(stalled))
     }
 }
+
+/// A backend that hangs up after the client has kept it waiting this long may have met a timeout of
+/// its own, and is not blamed. Otherwise slow clients could get healthy backends ejected.
+pub(super) const LONG_PAUSE: Duration = Duration::from_secs(1);

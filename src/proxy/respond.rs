@@ -14,6 +14,7 @@ use crate::conn::Downstream;
 use crate::http::{BodySize, Name, grpc};
 use crate::metrics::access_log::Phase;
 use crate::runtime::{Timer, now};
+use crate::time::Time;
 
 /// Sends the head, and says on what terms the rest is relayed.
 #[inline]
@@ -32,6 +33,7 @@ pub(super) fn begin(
         patience: *patience,
         deadline: *client_deadline,
         began: now(),
+        excused_from: Time::NEVER,
         grpc_status: grpc::status(&exchange.response.fields),
     };
     let Some(leg) = leg else { return relay };
@@ -55,7 +57,7 @@ pub(super) fn begin(
     if response.status == 101 {
         summary.phase = Phase::Tunnel;
         relay = Relay::tunnel(leg, upload, order.timeouts.tunnel);
-    } else if leg.upload.as_ref().is_some_and(|pump| !pump.has_stopped()) {
+    } else if request.body != BodySize::None {
         // A backend may accept a body before it has read it, and then must get all of it.
         let is_held_back = upload.bytes == 0 && request.fields.contains(Name::Expect);
         relay.needs_upload = response.status < 300 && !is_held_back && !grpc::is_grpc(request);
@@ -95,7 +97,11 @@ pub(super) async fn finish<D: Downstream>(
     if let Err(failure) = result {
         leg.abort();
         if !is_tunnel {
-            leg.late = Some(failure.outcome()).filter(|outcome| *outcome != Outcome::Abandoned);
+            leg.late = match failure.outcome() {
+                Outcome::Abandoned => None,
+                Outcome::Reset if now() >= relay.excused_from => None,
+                outcome => Some(outcome),
+            };
             summary.phase =
                 if relay.download.is_done() { Phase::RequestBody } else { summary.phase };
         }

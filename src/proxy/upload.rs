@@ -41,16 +41,7 @@ impl Upload {
 
     /// The client's half of a tunnel.
     pub(super) fn endless() -> Self {
-        let (kept, max_bytes) = (Piece::default(), u64::MAX);
-        Self {
-            kept,
-            held: None,
-            is_lost: true,
-            is_whole: false,
-            keep_up_to: 0,
-            max_bytes,
-            bytes: 0,
-        }
+        Self { is_lost: true, ..Self::new(BodySize::Unknown, 0, u64::MAX) }
     }
 
     #[inline]
@@ -62,6 +53,11 @@ impl Upload {
     #[inline]
     pub(super) fn is_whole(&self) -> bool {
         self.is_whole
+    }
+
+    /// Whether two attempts can send it at once.
+    pub(super) fn is_kept_whole(&self) -> bool {
+        self.is_whole && !self.is_lost && self.held.is_none()
     }
 
     pub(super) fn buffered(&self) -> usize {

@@ -89,21 +89,6 @@ impl Buffer {
         }
     }
 
-    /// Lets a library write up to `count` bytes after the data; it says how many it wrote.
-    pub fn fill<E>(
-        &mut self,
-        count: usize,
-        write: impl FnOnce(&mut [u8]) -> Result<usize, E>,
-    ) -> Result<usize, E> {
-        self.reserve(count);
-        let end = self.bytes.len();
-        // SAFETY: there is room, and the pool hands out only memory that has been initialised.
-        unsafe { self.bytes.set_len(end + count) };
-        let written = write(&mut self.bytes[end..]);
-        self.bytes.truncate(end + written.as_ref().map_or(0, |&count| count));
-        written
-    }
-
     /// Where the kernel may write [`room`](Self::room) bytes.
     #[inline]
     pub(super) fn room_ptr(&mut self) -> *mut u8 {

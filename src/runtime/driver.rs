@@ -38,20 +38,28 @@ pub fn lag() -> Duration {
     if now() > measured + LAG_LIFETIME.max(lag * 4) { Duration::ZERO } else { lag }
 }
 
-/// Waits behind all other work, for a step that is heavy on the CPU. One waiter goes per turn, so
-/// a burst of them delays the rest by one step at a time.
-pub async fn yield_to_others() {
+/// Waits behind all other work, for a step that is heavy on the CPU. One waiter of each line goes
+/// per turn, so a burst of them delays the rest by one step at a time.
+pub async fn yield_to_others(line: Line) {
     let mut ticket = None;
     poll_fn(|cx| {
-        with_driver(|Driver { heavy_steps, heavy_steps_done, .. }| {
+        with_driver(|driver| {
+            let HeavySteps { waiting, done } = &mut driver.heavy_steps[line as usize];
             let ticket = *ticket.get_or_insert_with(|| {
-                heavy_steps.push_back(cx.waker().clone());
-                *heavy_steps_done + heavy_steps.len()
+                waiting.push_back(cx.waker().clone());
+                *done + waiting.len()
             });
-            if *heavy_steps_done >= ticket { Poll::Ready(()) } else { Poll::Pending }
+            if *done >= ticket { Poll::Ready(()) } else { Poll::Pending }
         })
     })
     .await;
+}
+
+/// Whose heavy step it is. A request that needs a backend must not wait behind new clients.
+#[derive(Clone, Copy)]
+pub enum Line {
+    Clients,
+    Backends,
 }
 
 /// How many sockets this shard has open.
@@ -65,8 +73,8 @@ pub(super) struct Driver {
     pub(super) operations: Operations,
     pub(super) timers: Timers,
     alarms: Alarms,
-    heavy_steps: VecDeque<Waker>,
-    heavy_steps_done: usize,
+    /// For each [`Line`].
+    heavy_steps: [HeavySteps; 2],
     completions: Vec<Completion>,
 }
 
@@ -82,8 +90,7 @@ impl Driver {
             operations: Operations::default(),
             timers: Timers::default(),
             alarms: Alarms::default(),
-            heavy_steps: VecDeque::new(),
-            heavy_steps_done: 0,
+            heavy_steps: Default::default(),
             completions: Vec::new(),
         };
         DRIVER.set(Some(Box::leak(Box::new(RefCell::new(driver)))));
@@ -94,7 +101,7 @@ impl Driver {
     pub(super) fn turn(&mut self, sleep: bool) {
         self.sockets.start_sends(&mut self.ring);
         self.alarms.cover(self.timers.earliest(), &mut self.ring);
-        self.ring.enter(sleep && self.heavy_steps.is_empty());
+        self.ring.enter(sleep && self.heavy_steps.iter().all(|line| line.waiting.is_empty()));
         let now = read_clock();
         NOW.set(now);
         self.ring.reap(&mut self.completions);
@@ -108,9 +115,11 @@ impl Driver {
             }
         }
         self.timers.fire(now);
-        if let Some(waiter) = self.heavy_steps.pop_front() {
-            self.heavy_steps_done += 1;
-            waiter.wake();
+        for line in &mut self.heavy_steps {
+            if let Some(waiter) = line.waiting.pop_front() {
+                line.done += 1;
+                waiter.wake();
+            }
         }
     }
 }
@@ -118,6 +127,12 @@ impl Driver {
 #[inline]
 pub(super) fn with_driver<T>(action: impl FnOnce(&mut Driver) -> T) -> T {
     action(&mut DRIVER.get().expect("called on a shard").borrow_mut())
+}
+
+#[derive(Default)]
+struct HeavySteps {
+    waiting: VecDeque<Waker>,
+    done: usize,
 }
 
 /// Timeouts on the ring. One stays armed over many turns, whereas a timeout on each sleep would

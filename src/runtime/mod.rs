@@ -28,14 +28,14 @@ mod tests;
 
 pub use buffer::{Buffer, allow_buffer_memory, buffer_memory_is_short, buffered_bytes};
 pub use child::end_with_parent;
-pub use driver::{lag, now, open_sockets, read_clock, yield_to_others};
+pub use driver::{Line, lag, now, open_sockets, read_clock, yield_to_others};
 pub use executor::{Executor, StartError, run};
 pub use listener::Listener;
 pub use mailbox::{Mailbox, Receiver, SendError, Sender, mailbox};
 pub use recycled::Recycled;
 pub use ring::Features;
 pub use socket::Socket;
-pub use task::{alerts, spawn, take_panics, wake_all};
+pub use task::{spawn, take_panics, wake_all};
 pub use timer::{Timer, sleep_until, until};
 
 use std::task::Waker;

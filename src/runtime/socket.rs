@@ -133,7 +133,7 @@ impl Socket {
 
     /// Makes the close a reset, by which the peer can tell that something is missing.
     pub fn reset_on_close(&mut self) {
-        self.with_slot(|slot| slot.reset_on_close());
+        with_driver(|driver| driver.sockets.abort(self.index, &mut driver.ring));
     }
 
     pub fn local_address(&self) -> Option<SocketAddr> {

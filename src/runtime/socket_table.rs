@@ -68,10 +68,17 @@ impl SocketTable {
         let slot = &mut self.slots[index as usize];
         let (provided, fd) = (self.provided.as_mut(), Fd(slot.fd.as_raw_fd()));
         let received = slot.incoming.poll(Receiver { ring, provided, fd, index });
-        match waker {
-            _ if received.is_ready() => {}
-            Some(waker) => super::remember(&mut slot.reader, waker),
-            None => slot.reader = None,
+        match (&received, waker) {
+            (Poll::Ready(Ok(bytes)), _) if bytes.is_empty() => {
+                // The kernel reports a reset once. If a send heard of it, input only seems to end
+                // cleanly. After a real FIN, sends fail with EPIPE.
+                if let Some(code) = slot.send_error.filter(|&code| i32::from(code) != libc::EPIPE) {
+                    return Poll::Ready(Err(io::Error::from_raw_os_error(code.into())));
+                }
+            }
+            (Poll::Ready(_), _) => {}
+            (Poll::Pending, Some(waker)) => super::remember(&mut slot.reader, waker),
+            (Poll::Pending, None) => slot.reader = None,
         }
         received
     }
@@ -113,13 +120,18 @@ impl SocketTable {
     pub(super) fn start_sends(&mut self, ring: &mut Ring) {
         for index in self.unsent.drain(..) {
             // The socket may have been dropped since, and its slot taken by another.
-            let Some(slot) = self.slots.get_mut(index as usize) else { continue };
-            if let Some(outgoing) = slot.outgoing.as_mut().filter(|queue| !queue.is_sending()) {
-                let send = outgoing.start(Fd(slot.fd.as_raw_fd()), slot.is_closing);
-                // SAFETY: the slot keeps the descriptor and the queue until `sent`.
-                unsafe { ring.push(send, Kind::Send, index) };
+            if let Some(slot) = self.slots.get_mut(index as usize) {
+                slot.start_send(index, ring);
             }
         }
+    }
+
+    /// Makes the close a reset. What is queued gets one try, even if the close comes in this turn.
+    pub(super) fn abort(&mut self, index: u32, ring: &mut Ring) {
+        let slot = self.slot(index);
+        slot.reset_on_close();
+        slot.is_closing = false;
+        slot.start_send(index, ring);
     }
 
     #[inline]
@@ -231,7 +243,16 @@ impl Slot {
         Poll::Pending
     }
 
-    pub(super) fn reset_on_close(&self) {
+    #[inline]
+    fn start_send(&mut self, index: u32, ring: &mut Ring) {
+        if let Some(outgoing) = self.outgoing.as_mut().filter(|queue| !queue.is_sending()) {
+            let send = outgoing.start(Fd(self.fd.as_raw_fd()), self.is_closing);
+            // SAFETY: the table keeps the descriptor and the queue until `sent`.
+            unsafe { ring.push(send, Kind::Send, index) };
+        }
+    }
+
+    fn reset_on_close(&self) {
         // Failing leaves an ordinary close, and nothing better to try.
         let _ = rustix::net::sockopt::set_socket_linger(&self.fd, Some(Duration::ZERO));
     }

@@ -19,14 +19,7 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
 /// Has every task look again at what it waits for. Rare news, such as a shutdown, travels this
 /// way, so that no connection has to register for it.
 pub fn wake_all() {
-    ALERTS.set(ALERTS.get() + 1);
     with_workers(|workers| workers.all.iter().for_each(|(_, worker)| super::wake(&worker.waker)));
-}
-
-/// How often [`wake_all`] has been called, for a task that has futures of its own to pass it on to.
-#[inline]
-pub fn alerts() -> u64 {
-    ALERTS.get()
 }
 
 /// The number of panics since the last call.
@@ -127,7 +120,6 @@ thread_local! {
     static WORKERS: ManuallyDrop<RefCell<Workers>> =
         const { ManuallyDrop::new(RefCell::new(Workers { all: Slab::new(), idle: Vec::new() })) };
     static RAN: Cell<bool> = const { Cell::new(false) };
-    static ALERTS: Cell<u64> = const { Cell::new(0) };
     static PANICS: Cell<u64> = const { Cell::new(0) };
 }
 

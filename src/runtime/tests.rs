@@ -170,3 +170,20 @@ fn the_mailbox_wakes_a_sleeping_shard() {
         }
     });
 }
+
+#[test]
+fn a_backends_heavy_step_does_not_wait_behind_those_of_clients() {
+    on_both(|| async {
+        let done = std::rc::Rc::new(std::cell::Cell::new(0));
+        for _ in 0..100 {
+            let done = done.clone();
+            spawn(async move {
+                yield_to_others(Line::Clients).await;
+                done.set(done.get() + 1);
+            });
+        }
+        yield_to_others(Line::Clients).await;
+        yield_to_others(Line::Backends).await;
+        assert!(done.get() <= 2, "{} went first", done.get());
+    });
+}

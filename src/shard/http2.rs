@@ -1,8 +1,11 @@
 //! The life of an HTTP/2 connection: a task for each exchange, then a close that loses nothing.
 
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::Poll;
 
 use super::connection::Connection;
+use crate::conn::Side;
 use crate::conn::h1::After;
 use crate::conn::h2::{self, Server, ServerSettings};
 use crate::http::h2::Limits;
@@ -37,11 +40,20 @@ pub(super) async fn serve(mut connection: Connection) {
 
 async fn exchange(client: Rc<Client>, mut server: Server) {
     let context = client.entrance.context;
-    let mut exchange = context.take_exchange();
+    let (mut exchange, mut timer) = (context.take_exchange(), Timer::new());
     match server.take_request(&mut exchange.request) {
         // A failure has been dealt with, and costs only this stream.
-        Ok(()) => drop(proxy::serve(&client, &mut exchange, &mut server, &mut Timer::new()).await),
+        Ok(()) => drop(proxy::serve(&client, &mut exchange, &mut server, &mut timer).await),
         Err(fault) => proxy::refuse(&client, &mut exchange, &mut server, Failure::Client(fault)),
     }
     context.give_exchange(exchange);
+    // Flow control may be holding back a reply of our own, which a drop would reset.
+    poll_fn(|cx| {
+        if server.poll_end(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        let patience = client.entrance.setting(|listener| listener.body_timeout.get());
+        timer.poll_until(server.last_progress().after(patience), cx)
+    })
+    .await;
 }

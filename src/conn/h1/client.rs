@@ -88,6 +88,12 @@ impl Client {
         Poll::Ready(Ok(()))
     }
 
+    /// Ready once the kernel has all that was queued, or will take no more.
+    #[inline]
+    pub fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.wire.stream().socket_mut().poll_queued_below(1, cx).map(drop)
+    }
+
     /// The stream if it can serve again, with how long the backend says that it will keep it.
     #[inline]
     pub fn into_reusable(mut self) -> Option<(Stream, Option<Duration>)> {

@@ -101,6 +101,7 @@ impl<'a> Server<'a> {
         let is_whole = self.wire.output == Output::Idle;
         let is_read = self.wire.decoder.is_done();
         match self.response {
+            Some(Sent::Tunnel) if self.wire.output == Output::Aborted => After::Reset,
             None | Some(Sent::Tunnel) => After::Close,
             Some(Sent::EndingAtClose) if !is_whole => After::Reset,
             Some(Sent::Persisting) if is_whole && self.can_skip_body() => After::Continue,

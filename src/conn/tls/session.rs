@@ -33,6 +33,11 @@ impl Session {
         self.connection
     }
 
+    /// Whether the peer will send no more.
+    pub(in crate::conn) fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
     pub(in crate::conn) fn poll_fill(
         &mut self,
         input: &mut Buffer,

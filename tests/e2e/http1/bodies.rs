@@ -249,6 +249,25 @@ fn a_backend_that_accepts_an_upload_early_still_gets_all_of_it() {
 }
 
 /// In chunks of uneven sizes.
+#[test]
+fn an_upload_accepted_early_keeps_its_end_though_the_connection_is_not_kept() {
+    let stage = Stage::new();
+    let (mut client, mut server, _) = stage.open(super::streaming::post_of(10) + "start");
+    server.send("HTTP/1.1 202 Accepted\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+    client.read_message().expect(202);
+    client.send("-rest");
+    assert_eq!(server.read_until_closed(), b"start-rest");
+}
+
+#[test]
+fn a_body_that_ends_with_a_reset_is_incomplete_also_when_a_write_meets_the_reset_first() {
+    let stage = Stage::new();
+    let (mut client, mut server, _) = stage.open(CHUNKED_POST);
+    server.send("HTTP/1.1 200 OK\r\n\r\n");
+    super::streaming::reset_unnoticed(server, || _ = client.send(chunk("more")));
+    assert!(!client.read_until_closed().ends_with(b"\r\n0\r\n\r\n"));
+}
+
 fn chunked(body: &[u8]) -> Vec<u8> {
     let (small, large) = body.split_at(body.len().min(1000));
     let pieces = small.chunks(7).chain(large.chunks(70_001));

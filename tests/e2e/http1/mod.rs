@@ -1,5 +1,6 @@
 //! The HTTP/1.1 proxy, by RFC 9110 and RFC 9112. Where those allow a choice, any safe one passes.
 
+mod blame;
 mod bodies;
 mod connections;
 mod fields;

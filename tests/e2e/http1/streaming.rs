@@ -123,6 +123,14 @@ pub fn relay_after_a_stall(sender: &mut Connection, reader: &mut Connection, siz
     });
 }
 
+/// Resets a connection that the proxy has stopped reading, and has the proxy write to it.
+pub fn reset_unnoticed(mut sender: Connection, cause_write: impl FnOnce()) {
+    send_until_blocked(&mut sender, &vec![b'x'; 1 << 18]);
+    sender.reset();
+    cause_write();
+    thread::sleep(A_MOMENT);
+}
+
 /// Repeats `block`, and gives up at [`KERNEL_BUFFERS`].
 fn send_until_blocked(sender: &mut Connection, block: &[u8]) -> usize {
     sender.socket().set_write_timeout(Some(A_MOMENT)).unwrap();

@@ -13,6 +13,15 @@ fn with_listener(backend: &dyn std::fmt::Display, settings: &str) -> Proxy {
 }
 
 #[test]
+fn a_reply_of_our_own_waits_for_flow_control() {
+    let text = "x".repeat(100_000);
+    let proxy = Proxy::start(&format!("[[routes]]\nreply.body = '{text}'"));
+    let mut client = Peer::client(&proxy);
+    client.get(1, "/");
+    assert!(client.text(1) == text);
+}
+
+#[test]
 fn a_stream_that_crosses_the_shutdown_is_served() {
     let listener = Listener::start();
     let proxy = Proxy::to(&[&listener]);

@@ -1,7 +1,11 @@
 //! TLS towards backends.
 
+use std::io::{Read, Write};
+use std::sync::mpsc;
+use std::thread;
+
 use super::*;
-use crate::http1::{A_MOMENT, CHUNKED_OK, GET, LAST_CHUNK, assert_own_reply};
+use crate::http1::{A_MOMENT, CHUNKED_OK, CHUNKED_POST, GET, LAST_CHUNK, OK, assert_own_reply};
 
 #[test]
 fn a_backend_is_verified_by_default() {
@@ -111,6 +115,59 @@ fn a_body_that_ends_with_the_connection_is_incomplete_with_no_close_notify() {
     assert_eq!(client.read_chunked(5), b"hello");
     drop(server);
     client.expect_closed();
+}
+
+#[test]
+fn a_connection_whose_close_notify_came_with_the_response_is_not_used_again() {
+    let (site, backend) = (Site::new(), Listener::start());
+    let proxy = to(&site, &backend, TRUSTING);
+    let mut client = proxy.connect();
+    let mut open = Vec::new();
+    for _ in 0..2 {
+        client.send(GET.replace("GET", "POST"));
+        let config = site.root.issue(&["127.0.0.1"]).server();
+        let mut session = rustls::ServerConnection::new(config.into()).unwrap();
+        let server = open.push_mut(backend.accept());
+        assert!(rustls::Stream::new(&mut session, server).read(&mut [0; 1024]).unwrap() > 0);
+        session.writer().write_all(OK.as_bytes()).unwrap();
+        session.send_close_notify();
+        let mut records = Vec::new();
+        session.write_tls(&mut records).unwrap();
+        server.send(records);
+        client.read_message().expect(200);
+    }
+}
+
+#[test]
+fn a_hedge_during_a_slow_handshake_never_sends_part_of_a_body() {
+    let (site, (bodies, received)) = (Site::new(), mpsc::channel());
+    let [a, b] = [(); 2].map(|()| {
+        let bodies = bodies.clone();
+        let listener = Listener::start().with_tls(site.root.issue(&["127.0.0.1"]).server());
+        listener.serve_raw(move |mut server| {
+            thread::sleep(2 * A_MOMENT);
+            if let Ok(request) = server.try_read()
+                && request.method() == "POST"
+            {
+                bodies.send(request.body.len()).unwrap();
+            }
+            thread::sleep(2 * A_MOMENT);
+            server.write_all(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n").ok();
+        })
+    });
+    let config = format!(
+        "limits.retry_body = '1KiB'
+         [clusters.app]\nbackends = ['{a}', '{b}']\ntls = {TRUSTING}\nretry = false
+         hedge = {{ delay = '10ms', budget = 1.0, any_method = true }}"
+    );
+    let proxy = Proxy::start_in(&site.dir, &config);
+    wait_until("requests are hedged", || {
+        proxy.get("/").expect(204);
+        proxy.metrics().sum("shardgate_hedges_total", &[]) > 0.0
+    });
+    let request = [CHUNKED_POST.as_bytes(), &chunk(pattern(2000)), LAST_CHUNK.as_bytes()].concat();
+    proxy.connect().send(request).read_message().expect(204);
+    assert_eq!(received.try_iter().collect::<Vec<_>>(), [2000]);
 }
 
 fn serving(identity: &Identity) -> Backend {

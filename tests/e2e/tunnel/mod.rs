@@ -43,3 +43,25 @@ fn greeting(client: &mut Connection) -> char {
 fn assert_echoes(client: &mut Connection) {
     assert_eq!(client.send("ping").read_bytes(4), b"ping");
 }
+
+#[track_caller]
+fn assert_reset(connection: &mut Connection) {
+    let end = std::io::copy(connection, &mut std::io::sink()).map_err(|error| error.kind());
+    assert_eq!(end, Err(std::io::ErrorKind::ConnectionReset));
+}
+
+/// The proxy finds a message and a reset waiting together, after a run of small messages.
+#[track_caller]
+fn assert_last_bytes_cross(proxy: &Proxy, mut sender: Connection, mut reader: Connection) {
+    for _ in 0..8 {
+        sender.send("x");
+        reader.read_bytes(1);
+    }
+    proxy.signal(Signal::STOP);
+    std::thread::sleep(crate::http1::A_MOMENT / 2);
+    sender.send("bye");
+    sender.reset();
+    proxy.signal(Signal::CONT);
+    assert_eq!(reader.read_bytes(3), b"bye");
+    assert_reset(&mut reader);
+}

@@ -81,7 +81,26 @@ fn a_reset_is_not_passed_on_as_a_clean_end() {
     server.send("part");
     client.read_bytes(4);
     server.reset();
-    assert_eq!(client.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    assert_reset(&mut client);
+}
+
+#[test]
+fn a_reset_that_a_write_meets_first_is_not_passed_on_as_a_clean_end() {
+    let backend = Listener::start();
+    let proxy = tcp_proxy(&[&backend], "", "");
+    let (mut client, server) = (proxy.connect(), backend.accept());
+    streaming::reset_unnoticed(server, || _ = client.send("more"));
+    assert_reset(&mut client);
+}
+
+#[test]
+fn the_last_bytes_before_a_reset_are_passed_on() {
+    let backend = Listener::start();
+    let proxy = tcp_proxy(&[&backend], "", "");
+    let (client, server) = (proxy.connect(), backend.accept());
+    assert_last_bytes_cross(&proxy, server, client);
+    let (client, server) = (proxy.connect(), backend.accept());
+    assert_last_bytes_cross(&proxy, client, server);
 }
 
 #[test]

@@ -52,6 +52,15 @@ fn connection_is_read_as_a_list_and_bytes_that_follow_either_head_are_kept() {
 }
 
 #[test]
+fn the_last_bytes_before_a_reset_are_passed_on() {
+    let stage = Stage::new();
+    let (mut client, mut server, _) = stage.open(upgrade("upgrade"));
+    server.send(SWITCHING);
+    client.read_head().expect(101);
+    assert_last_bytes_cross(&stage.proxy, server, client);
+}
+
+#[test]
 fn a_refused_upgrade_opens_no_tunnel() {
     let stage = Stage::new();
     let (mut client, mut server, _) = stage.open(upgrade("upgrade"));
