@@ -60,8 +60,8 @@ async fn generate(client: Client, address: SocketAddr, mut orders: watch::Receiv
         let Order { rate, samples } = orders.borrow().clone();
         due += Duration::from_secs_f64(-(1.0 - rand::random::<f64>()).ln() / rate);
         sleep_until(due).await;
-        // As after Ctrl-Z: catching up would be one huge burst.
-        if due.elapsed() > PATIENCE {
+        // This thread was stopped, as by Ctrl-Z. Catching up would be a surge of our own making.
+        if due.elapsed() > LONGEST_CATCH_UP {
             due = Instant::now();
         }
         while outstanding.try_join_next().is_some() {}
@@ -104,4 +104,5 @@ const MIX: [(Criticality, &str); 7] = [
 
 /// A request that takes longer has failed.
 const PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_CATCH_UP: Duration = Duration::from_millis(500);
 const MOST_OUTSTANDING: usize = 1024;

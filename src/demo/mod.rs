@@ -74,7 +74,7 @@ impl Demo {
                 sleep(POLL).await;
                 let mut entries = self.control.journal().recent();
                 now = self.fleet().await?;
-                if act.cue == Cue::FleetGrew && now.gives(act.cue) {
+                if act.cue == Cue::FleetGrew && now.gives(act.cue) && began.elapsed() >= length {
                     // The news of that belongs to the next act.
                     break;
                 }

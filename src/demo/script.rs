@@ -58,7 +58,7 @@ pub static ACTS: [Act; 6] = [
     },
     Act {
         name: "overload",
-        happens: "app-4 is mended, but the load triples. New backends take time to boot.",
+        happens: "app-4 is mended, but the load triples to 900 a second.",
         rate: 3.0 * USUAL_RATE,
         changes: &[("app-4", Condition::Well)],
         length: BOOT,
@@ -66,7 +66,7 @@ pub static ACTS: [Act; 6] = [
     },
     Act {
         name: "scale-out",
-        happens: "The backends that the autoscaler ordered have booted.",
+        happens: "The backends that the autoscaler ordered finish booting.",
         rate: 3.0 * USUAL_RATE,
         changes: &[],
         length: Duration::from_secs(4),

@@ -51,12 +51,12 @@ impl Story {
     /// The latest lines, the current act's first among them, filled up to `height` so that what is
     /// below them stays put.
     pub fn latest(&self, height: usize, width: usize) -> String {
-        let wrapped = |lines: &[String]| lines.iter().flat_map(|it| wrap(it, width)).collect();
-        let (mut lines, act): (Vec<_>, Vec<_>) =
-            (wrapped(&self.lines[..self.act_start]), wrapped(&self.lines[self.act_start..]));
-        let skipped = act.len().saturating_sub(height);
-        lines.extend(act.first().cloned());
-        lines.extend(act.into_iter().skip(1 + skipped));
+        let (earlier, act) = self.lines.split_at(self.act_start);
+        let (heading, deeds) = act.split_at(act.len().min(1));
+        let [mut lines, heading, deeds]: [Vec<_>; 3] = [earlier, heading, deeds]
+            .map(|lines| lines.iter().flat_map(|line| wrap(line, width)).collect());
+        let skipped = (heading.len() + deeds.len()).saturating_sub(height);
+        lines.extend(heading.into_iter().chain(deeds.into_iter().skip(skipped)));
         lines.drain(..lines.len().saturating_sub(height));
         lines.resize(height, String::new());
         lines.join("\n")
@@ -189,6 +189,14 @@ const INDENT: usize = "  shardgate: ".len();
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_screen_keeps_the_whole_heading_and_the_latest_deed() {
+        let lines = ["before", "what happens in this act", "one", "two"].map(Into::into).into();
+        let story = Story { lines, act_start: 1, ..Story::default() };
+        assert_eq!(story.latest(3, 20), "what happens in this\n             act\ntwo");
+        assert_eq!(story.latest(5, 80), "before\nwhat happens in this act\none\ntwo\n");
+    }
 
     #[test]
     fn only_all_is_a_hundred_percent() {

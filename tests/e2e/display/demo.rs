@@ -19,7 +19,7 @@ fn the_day_ends_by_itself_with_what_was_measured() {
 
     let act = |name: &str| text.split("\n\n").find(|act| act.contains(&format!(" {name}: ")));
     assert_has(act("failing").unwrap(), &["app-4 answers everything with 503", "retried"]);
-    assert_has(act("overload").unwrap(), &["shedding above", "autoscaler: 5 → "]);
+    assert_has(act("overload").unwrap(), &["served critical", "autoscaler: ", " → "]);
 
     let figure = |row: &str, column: &str| figure(&text, row, column);
     assert!(figure("app-2", "SLOW") < 15.0, "{text}");
