@@ -74,6 +74,11 @@ mod tests {
     }
 
     #[test]
+    fn a_token_is_the_same_in_every_version() {
+        assert_eq!(token("app", "10.0.0.1:80"), 0x90cf_b0fd_4f94_4e12);
+    }
+
+    #[test]
     fn clusters_do_not_share_a_default_name() {
         let name = |cluster| Cookie::new(cluster, &Affinity::default()).name;
         assert_ne!(name("shop"), name("blog"));

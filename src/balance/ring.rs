@@ -160,6 +160,14 @@ mod tests {
         }
     }
 
+    /// Instances of two versions run side by side in a rolling upgrade.
+    #[test]
+    fn placement_is_the_same_in_every_version() {
+        let ring = Ring::build(nodes(0, 10), 160);
+        let owners: Vec<_> = (0..12).map(|key| ring.find(key, |_| true).unwrap().0).collect();
+        assert_eq!(owners, [0, 6, 0, 2, 6, 6, 5, 7, 9, 3, 9, 9]);
+    }
+
     #[test]
     fn shares_follow_weights() {
         let mut nodes = nodes(0, 2);

@@ -43,7 +43,13 @@ fn least_connections_passes_over_a_busy_backend() {
     let _held = wait_for("a request is held", || {
         let mut client = proxy.connect();
         client.send("GET / HTTP/1.1\r\nHost: app\r\n\r\n");
-        busy.accept_within(Duration::from_millis(50)).map(|held| (client, held))
+        let held = wait_for("it is held or answered", || {
+            let moment = Duration::from_millis(10);
+            busy.accept_within(moment)
+                .map(Some)
+                .or_else(|| (!client.is_silent_for(moment)).then_some(None))
+        });
+        held.map(|held| (client, held))
     });
     wait_until("the other is idle", || proxy.backends("app")[1]["in_flight"] == 0);
     assert_eq!(answers(&mut proxy.connect(), 20), "free".repeat(20));
