@@ -25,7 +25,7 @@ def parser(command: str, purpose: str, cases: Mapping[str, str], contenders: lis
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", type=_one_of(cases), default=list(cases), metavar="NAME", help="what to run (default: all)")
+    add("names", nargs="*", type=_one_of(cases), default=list(cases), metavar="NAME", help="what to run; see below")
     add(
         "-c",
         "--contenders",

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FrameType
@@ -28,6 +29,7 @@ class Process:
 
     def __init__(self, command: Command, log: Path, environment: Mapping[str, str], talks: bool) -> None:
         self.log = log
+        self.started = time.monotonic()
         with log.open("w") as output:
             self._child = subprocess.Popen(
                 [str(word) for word in command],
@@ -64,13 +66,12 @@ class Process:
         last_lines = self.log.read_text(errors="replace").splitlines()[-12:]
         return BenchError("\n    ".join([f"{self.log.stem} {what}", *last_lines]))
 
-    def cpu_seconds(self) -> float:
-        """User and kernel time, over every thread."""
-        nanoseconds = 0
-        for path in (path for member in self.members() for path in member.glob("task/*/schedstat")):
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                nanoseconds += int(path.read_text().split()[0])
-        return nanoseconds / 1e9
+    def cpu_seconds(self, threads: str = "") -> float:
+        """User and kernel time, over every thread whose name starts with `threads`."""
+        return sum(nanoseconds for nanoseconds, _, _ in self._schedules(threads)) / 1e9
+
+    def wake_ups(self) -> int:
+        return sum(turns for _, _, turns in self._schedules(""))
 
     def memory_kib(self) -> int:
         """Resident memory other than program text, with shared pages counted once."""
@@ -83,6 +84,13 @@ class Process:
 
     def reap(self) -> None:
         self._child.communicate()
+
+    def _schedules(self, threads: str) -> Iterator[list[int]]:
+        """For each thread: nanoseconds run, nanoseconds waited, and turns on a core."""
+        for thread in (thread for member in self.members() for thread in member.glob("task/*")):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (thread / "comm").read_text().startswith(threads):
+                    yield [int(word) for word in (thread / "schedstat").read_text().split()]
 
     def members(self) -> Iterator[Path]:
         for name in filter(str.isdigit, os.listdir("/proc")):

@@ -40,11 +40,11 @@ def measure(binary: Path, clusters: int) -> list[str]:
         for turn in range(RELOADS):
             # With no client, all of a shard's CPU time goes to the reload and its aftermath.
             file.write_text(configuration(port, admin, clusters, 2 * turn + 1))
-            before, began = shard_cpu_seconds(proxy), time.perf_counter()
+            before, began = proxy.cpu_seconds("shard-"), time.perf_counter()
             subprocess.run(reload, check=True, stdout=subprocess.DEVNULL)
             seconds.append(time.perf_counter() - began)
             time.sleep(0.2)
-            shard_seconds.append(shard_cpu_seconds(proxy) - before)
+            shard_seconds.append(proxy.cpu_seconds("shard-") - before)
 
             file.write_text(configuration(port, admin, clusters, 2 * turn + 2))
             waits.append(longest_wait(port, reload))
@@ -108,16 +108,6 @@ def wait_until_ready(proxy: Process, admin: int) -> None:
             break
         time.sleep(0.05)
     raise proxy.failure("did not become ready")
-
-
-def shard_cpu_seconds(proxy: Process) -> float:
-    threads = Path(f"/proc/{proxy.pid}/task").iterdir()
-    nanoseconds = 0
-    for thread in threads:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if (thread / "comm").read_text().startswith("shard-"):
-                nanoseconds += int((thread / "schedstat").read_text().split()[0])
-    return nanoseconds / 1e9
 
 
 def milliseconds(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """What a contender is asked to do, and how one is started."""
 
 import http.client
+import itertools
 import ssl
 import time
 from abc import ABC, abstractmethod
@@ -27,6 +28,15 @@ class Job:
     http2: bool = False
     backend_http2: bool = False
     large_bodies: bool = False
+    grpc: bool = False
+    websocket: bool = False
+    all_busy: bool = False
+    """Every client may need a connection to a backend at once."""
+    clusters: int = 0
+    """Further clusters, with one of the backends each. shardgate routes /service-N to them."""
+    regex_routes: int = 0
+    keyed_limit: int | None = None
+    """Requests per second for each X-Key."""
 
     resilient: bool = False
     """Peers turn on their best balancing, retries and ejection. shardgate always has its own."""
@@ -49,6 +59,17 @@ class Job:
     shared_limit: tuple[int, int] | None = None
     """Requests per second, and the port of Redis."""
     environment: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def further_clusters(self) -> dict[str, Sequence[int]]:
+        ports = itertools.cycle(self.backends)
+        services = {f"service-{number}": [next(ports)] for number in range(1, self.clusters + 1)}
+        return {"second": self.second_cluster, **services} if self.second_cluster else {**services}
+
+    @property
+    def path_regexes(self) -> list[str]:
+        """These match the requests of speed/routes.lua."""
+        return [f"^/service-{number}/(item|cart)s?(/[0-9]+)?$" for number in range(1, self.regex_routes + 1)]
 
     @property
     def descriptors(self) -> int:
@@ -89,8 +110,8 @@ class Contender(ABC):
     def upgrade(self, instance: "Instance") -> None:
         raise NotImplementedError
 
-    def start(self, job: Job, workspace: Workspace, core: int | None = None) -> "Instance":
-        """Returns once a request has gone all the way through."""
+    def start(self, job: Job, workspace: Workspace, core: int | str | None = None) -> "Instance":
+        """Returns once a request has gone all the way through. `core` may be a list, such as "0,2"."""
         port = free_port()
         site = Site(workspace.directory / str(port), port, free_port())
         site.directory.mkdir()
@@ -125,7 +146,7 @@ class Instance:
         while (problem := self._try_request()) is not None:
             if self.process.has_exited() or time.monotonic() > deadline:
                 raise self.process.failure(f"did not start serving: {problem}")
-            time.sleep(0.02)
+            time.sleep(0.001)
 
     def _try_request(self) -> str | None:
         connection = self.connect()

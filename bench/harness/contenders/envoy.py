@@ -17,9 +17,8 @@ class Envoy(Contender):
         return tools.run([self.program, "--version"]).rpartition("version:")[2].split("/")[1]
 
     def configure(self, job: Job, site: Site) -> Command:
-        clusters = [_cluster("app", job.backends, job)]
-        if job.second_cluster:
-            clusters.append(_cluster("second", job.second_cluster, job))
+        named = {"app": job.backends, **job.further_clusters}
+        clusters = [_cluster(name, ports, job) for name, ports in named.items()]
         bootstrap = {
             "stats_config": {"stats_matcher": {"reject_all": True}},
             "static_resources": {"listeners": [_listener(job, site)], "clusters": clusters},
@@ -52,18 +51,45 @@ def _http(job: Job) -> Node:
         }
         kind = "filters.http.adaptive_concurrency.v3.AdaptiveConcurrency"
         filters.insert(0, _extension(kind, gradient_controller_config=gradient))
+    if job.keyed_limit:
+        filters.insert(0, _keyed_limit(job.keyed_limit))
     return _extension(
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
         stat_prefix="http",
         generate_request_id=False,
         route_config={"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": _routes(job)}]},
         http_filters=filters,
+        upgrade_configs=[{"upgrade_type": "websocket"}] if job.websocket else [],
+    )
+
+
+def _keyed_limit(rate: int) -> Node:
+    bucket = {"max_tokens": rate, "tokens_per_fill": rate, "fill_interval": "1s"}
+    always = {"default_value": {"numerator": 100}}
+    return _extension(
+        "filters.http.local_ratelimit.v3.LocalRateLimit",
+        stat_prefix="limit",
+        filter_enabled=always,
+        filter_enforced=always,
+        token_bucket=bucket,
+        always_consume_default_token_bucket=False,
+        rate_limits=[{"actions": [{"request_headers": {"header_name": "x-key", "descriptor_key": "key"}}]}],
+        descriptors=[{"entries": [{"key": "key"}], "token_bucket": bucket}],
+        max_dynamic_descriptors=262_144,
     )
 
 
 def _routes(job: Job) -> list[Node]:
-    if not job.resilient:
-        return [{"match": {"prefix": "/"}, "route": {"cluster": "app"}}]
+    routes: list[Node] = []
+    for name in job.further_clusters:
+        routes.append({"match": {"prefix": f"/{name}"}, "route": {"cluster": name}})
+    for regex in job.path_regexes:
+        routes.append({"match": {"safe_regex": {"regex": regex}}, "route": {"cluster": "app"}})
+    to_app: Node = {"cluster": "app"}
+    if job.balance == "hash":
+        to_app["hash_policy"] = [{"header": {"header_name": "x-key"}}]
+    if not job.resilient and not job.hedge:
+        return [*routes, {"match": {"prefix": "/"}, "route": to_app}]
     retry: Node = {
         "num_retries": 2,
         "retry_host_predicate": [_extension("retry.host.previous_hosts.v3.PreviousHostsPredicate")],
@@ -71,20 +97,18 @@ def _routes(job: Job) -> list[Node]:
     }
     unsent = retry | {"retry_on": "connect-failure,reset-before-request"}
     idempotent = retry | {"retry_on": "connect-failure,reset,gateway-error"}
-    to_app: Node = {"cluster": "app", "timeout": "60s", "hash_policy": [{"header": {"header_name": "x-key"}}]}
+    to_app["timeout"] = "60s"
     gets = to_app | {"retry_policy": idempotent}
     if job.hedge:
         # Tuned by hand to backends that answer in 10 ms.
         gets["retry_policy"] = idempotent | {"per_try_timeout": "0.015s", "retry_back_off": {"base_interval": "0.001s"}}
         gets["hedge_policy"] = {"hedge_on_per_try_timeout": True}
     is_get = {"name": ":method", "string_match": {"exact": "GET"}}
-    routes: list[Node] = [
+    return [
+        *routes,
         {"match": {"prefix": "/", "headers": [is_get]}, "route": gets},
         {"match": {"prefix": "/"}, "route": to_app | {"retry_policy": unsent}},
     ]
-    if job.second_cluster:
-        routes.insert(0, {"match": {"prefix": "/second"}, "route": {"cluster": "second"}})
-    return routes
 
 
 def _cluster(name: str, ports: Sequence[int], job: Job) -> Node:
@@ -98,7 +122,16 @@ def _cluster(name: str, ports: Sequence[int], job: Job) -> Node:
         kind = "upstreams.http.v3.HttpProtocolOptions"
         options = _extension(kind, explicit_http_config={"http2_protocol_options": {}})
         cluster["typed_extension_protocol_options"] = {options["name"]: options["typed_config"]}
-    if job.resilient:
+    if job.all_busy or job.hedge:
+        limits = dict.fromkeys(
+            ("max_connections", "max_pending_requests", "max_requests", "max_retries"), job.descriptors
+        )
+        cluster["circuit_breakers"] = {"thresholds": [limits]}
+    if job.balance == "hash":
+        cluster["lb_policy"] = "MAGLEV"
+    elif job.resilient:
+        cluster["lb_policy"] = "LEAST_REQUEST"
+    if job.resilient or job.health_check:
         check = {
             "http_health_check": {"path": "/ready"},
             "timeout": "5s",
@@ -107,9 +140,9 @@ def _cluster(name: str, ports: Sequence[int], job: Job) -> Node:
             "unhealthy_threshold": 2,
             "healthy_threshold": 2,
         }
+        cluster["health_checks"] = [check]
+    if job.resilient:
         cluster |= {
-            "lb_policy": "MAGLEV" if job.balance == "hash" else "LEAST_REQUEST",
-            "health_checks": [check],
             "circuit_breakers": {"thresholds": [{"retry_budget": {}}]},
             "outlier_detection": {
                 "interval": "1s",

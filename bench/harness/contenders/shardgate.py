@@ -53,25 +53,35 @@ def _routes(job: Job) -> Iterator[str]:
         yield f'[[routes]]\npath_prefix = "/service-{number}"\ncluster = "app"'
         if number % 2 == 0:
             yield f'host = "app-{number}.example"'
+    for regex in job.path_regexes:
+        yield f'[[routes]]\npath_regex = "{regex}"\ncluster = "app"'
     if job.overload:
         yield '[[routes]]\npath_prefix = "/critical"\ncluster = "app"\ncriticality = "critical"'
-    if job.second_cluster:
-        yield '[[routes]]\npath_prefix = "/second"\ncluster = "second"'
+    for name in job.further_clusters:
+        yield f'[[routes]]\npath_prefix = "/{name}"\ncluster = "{name}"'
     yield '[[routes]]\ncluster = "app"'
     if job.shared_limit:
         yield f'rate_limit = {{ requests = {job.shared_limit[0]}, per = "1s", store = "fleet" }}'
+    if job.keyed_limit:
+        yield f'rate_limit = {{ requests = {job.keyed_limit}, key = "header:X-Key" }}'
     if job.revision:
         yield f'request_headers.set.X-Revision = "{job.revision}"'
 
 
 def _clusters(job: Job) -> Iterator[str]:
-    if job.second_cluster:
-        yield _cluster("second", job.second_cluster)
+    for name, ports in job.further_clusters.items():
+        yield _cluster(name, ports)
+        if job.workers * job.clusters > job.connections:
+            # There are too few descriptors for every shard to keep a connection to every cluster.
+            yield 'idle_timeout = "100ms"'
     yield _cluster("app", job.backends)
     if job.backend_http2:
         yield 'protocol = "http2"'
     if job.health_check:
         yield 'health_check = { path = "/ready", interval = "200ms" }'
+    if job.all_busy:
+        # So many clients overload the origin, and refusing them would look cheap.
+        yield "concurrency_limit = false"
     if job.hedge:
         yield "hedge = true"
     if job.balance:

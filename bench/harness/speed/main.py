@@ -9,7 +9,7 @@ from ..contenders.relay import Relay
 from . import chart, report
 from .measure import Method, measure
 from .result import Result
-from .rows import ROWS
+from .rows import FEATURES, GOALS, ROWS
 
 
 def main() -> bool:
@@ -23,7 +23,9 @@ def main() -> bool:
     # Everything but the proxies inherits this.
     os.sched_setaffinity(0, {cores[1]})
     chosen.output.mkdir(parents=True, exist_ok=True)
-    method = Method(chosen.rounds, chosen.seconds, cores[0], chosen.output if chosen.perf else None, chosen.rate)
+    # A second worker shares the load's core only if there is no other.
+    proxy_cores = [cores[0], *cores[2:], cores[1]]
+    method = Method(chosen.rounds, chosen.seconds, proxy_cores, chosen.output if chosen.perf else None, chosen.rate)
 
     programs = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
     print(f"{output.machine()}\n{programs}")
@@ -44,11 +46,13 @@ def main() -> bool:
 
 def _parse() -> argparse.Namespace:
     titles = {name: row.title for name, row in ROWS.items()}
+    titles["features"] = f"every row from {next(iter(FEATURES))} on; those above it are the default"
     purpose = "Measures what a request costs in shardgate, its peers and a bare relay."
     parser = options.parser("speed", purpose, titles, ["floor", *options.PEERS, "shardgate"])
+    parser.set_defaults(names=list(GOALS))
     add = parser.add_argument
-    add("-r", "--rounds", type=options.positive, default=7, metavar="N", help="for each contender (default: 7)")
-    add("--seconds", type=options.positive, metavar="N", help="in a round (default: 1, and 3 for tls and latency)")
+    add("-r", "--rounds", type=options.positive, metavar="N", help="for each contender (default: 7; 3 with features)")
+    add("--seconds", type=options.positive, metavar="N", help="in a round (default: 1 in most rows)")
     add("--rate", type=options.positive, metavar="N", help="for the latency row (default: half the best peer's top)")
     add("--perf", action="store_true", help="run `perf record` on shardgate during its rounds")
     add(
@@ -59,7 +63,10 @@ def _parse() -> argparse.Namespace:
         metavar="NAME=COMMAND",
         help="another relay to run beside the floor; COMMAND names {port} and {origin}, both ports on 127.0.0.1",
     )
-    return parser.parse_args()
+    chosen = parser.parse_args()
+    chosen.rounds = chosen.rounds or (3 if "features" in chosen.names else 7)
+    chosen.names = [row for name in chosen.names for row in (FEATURES if name == "features" else [name])]
+    return chosen
 
 
 def _relay(text: str) -> Relay:

@@ -15,10 +15,10 @@ from ..contenders.relay import Relay
 from ..contenders.shardgate import ACCESS_LOG, Shardgate
 from ..processes import Workspace
 from ..tools import BenchError
-from . import generators, memory
+from . import generators, memory, unloaded
 from .generators import Load, Served
 from .result import Result, Sample
-from .rows import Baseline, Metric, Row
+from .rows import GOALS, Baseline, Metric, Row
 
 # Closing a round's connections is part of its cost.
 CLOSING_SECONDS = 0.03
@@ -31,46 +31,57 @@ class Method:
     rounds: int
     seconds: int | None
     """The length of a round, in place of the row's own."""
-    proxy_core: int
+    proxy_cores: list[int]
+    """A proxy gets as many of these as it has workers."""
     profiles: Path | None
     """Where `perf record` writes, if it is to run."""
     rate: int | None
     """The latency row's rate, in place of half the best peer's."""
 
+    def cores(self, job: Job) -> str:
+        return ",".join(map(str, self.proxy_cores[: job.workers]))
+
 
 def measure(name: str, row: Row, contenders: list[Contender], method: Method) -> Result:
     result = Result(row, [contender.name for contender in contenders if contender.is_peer])
     with Workspace() as workspace:
-        origin = [tools.kit(), "origin", str(row.variant_backends), str(row.load.body_bytes)]
-        ports = json.loads(workspace.start("origin", origin, talks=True).read_line())
         instances = []
-        for contender, job in _entrants(row, contenders, ports):
+        for contender, job, backends in _entrants(row, contenders):
             with _reporting(result, contender.name):
+                # One origin would run out of descriptors, with every contender's idle connections.
+                origin = workspace.start("origin", [tools.kit(), "origin", backends, row.load.body_bytes], talks=True)
+                job = replace(job, backends=json.loads(origin.read_line()))
                 if row.metric is Metric.MEMORY:
-                    sample = memory.measure(contender, job, row.load.connections, method.proxy_core)
+                    sample = memory.measure(contender, job, row.load.connections, method.proxy_cores[0])
                     result.add(contender.name, 1, sample)
+                elif row.metric is Metric.START_UP:
+                    for number in range(1, method.rounds + 1):
+                        result.add(contender.name, number, unloaded.start_up(contender, job, method.cores(job)))
                 else:
-                    instances.append(contender.start(job, workspace, method.proxy_core))
-        if instances:
+                    instances.append(contender.start(job, workspace, method.cores(job)))
+        if row.metric is Metric.IDLE:
+            for instance, sample in zip(
+                instances, unloaded.idle(instances, method.seconds or row.seconds), strict=True
+            ):
+                result.add(instance.contender.name, 1, sample)
+        elif instances:
             with _reporting(result, name):
                 _compete(name, instances, result, method, workspace)
     return result
 
 
-def _entrants(row: Row, contenders: list[Contender], ports: list[int]) -> Iterator[tuple[Contender, Job]]:
-    job = replace(row.job, backends=ports[:1])
+def _entrants(row: Row, contenders: list[Contender]) -> Iterator[tuple[Contender, Job, int]]:
+    """Who runs what, with how many backends."""
     for contender in contenders:
-        if not contender.supports(job):
+        if not contender.supports(row.job):
             continue
         if isinstance(contender, Relay):
-            if row.baseline is Baseline.FLOOR or row.variant or row.metric is Metric.P99:
-                yield contender, job
-        elif not row.variant:
-            yield contender, job
-        elif isinstance(contender, Shardgate):
-            if contender.name == "shardgate":
-                yield Shardgate(Baseline.PLAIN, contender.program), job
-            yield contender, replace(row.variant, backends=ports)
+            if row.baseline is Baseline.FLOOR or row.metric is Metric.P99:
+                yield contender, row.job, 1
+        elif not contender.is_peer or contender.name in row.peers:
+            if row.variant and contender.name == "shardgate":
+                yield Shardgate(Baseline.PLAIN, contender.program), row.job, row.backends
+            yield contender, row.variant or row.job, row.variant_backends or row.backends
 
 
 def _compete(name: str, instances: list[Instance], result: Result, method: Method, workspace: Workspace) -> None:
@@ -83,7 +94,7 @@ def _compete(name: str, instances: list[Instance], result: Result, method: Metho
 
     for instance in instances:
         with _reporting(result, f"{instance.contender.name}, warming up"):
-            _round(instance, generate)
+            _round(instance, generate, result.row.metric)
     ours = next((instance for instance in instances if instance.contender.name == "shardgate"), None)
     profiler = None
     if ours and method.profiles:
@@ -97,27 +108,29 @@ def _compete(name: str, instances: list[Instance], result: Result, method: Metho
         # Going there and back evens out a steady drift.
         for instance in instances if number % 2 else reversed(instances):
             with _reporting(result, f"{instance.contender.name}, round {number}"):
-                result.add(instance.contender.name, number, _round(instance, generate))
+                result.add(instance.contender.name, number, _round(instance, generate, result.row.metric))
 
     if profiler:
         if profiler.has_exited():
             raise profiler.failure("ended early")
         profiler.interrupt()
-    if ours and isinstance(ours.contender, Shardgate) and not ours.job.tcp:
+    if ours and isinstance(ours.contender, Shardgate) and not ours.job.tcp and name in GOALS:
         result.notes.append("shardgate histogram:\n" + ours.contender.ask("histogram", ours).rstrip())
 
 
-def _round(instance: Instance, generate: Callable[[Instance], Served]) -> Sample:
-    before = instance.process.cpu_seconds()
+def _round(instance: Instance, generate: Callable[[Instance], Served], metric: Metric) -> Sample:
+    before, merged_before = instance.process.cpu_seconds(), instance.process.cpu_seconds("merge")
     served = generate(instance)
     time.sleep(CLOSING_SECONDS)
     if instance.job.access_log:
         _check_access_log(instance, served.requests)
     cpu = instance.process.cpu_seconds() - before
+    merged = instance.process.cpu_seconds("merge") - merged_before
     return {
         "requests/s": served.requests / served.seconds,
         Metric.CPU: cpu / served.requests * 1e6,
-        **dict(zip(("p50 µs", Metric.P99, "p99.9 µs"), served.latency_us, strict=True)),
+        **dict(zip(("p50 µs", Metric.P99, "p99.9 µs"), served.latency_us, strict=False)),
+        **({metric: merged / served.seconds * 100} if metric is Metric.MERGE else {}),
     }
 
 

@@ -1,9 +1,11 @@
 """The workloads, and shardgate's target for each."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ..contenders.base import Job
+from ..options import PEERS
 from .generators import Load
 
 
@@ -11,6 +13,9 @@ class Metric(StrEnum):
     CPU = "CPU µs/request"
     P99 = "p99 µs"
     MEMORY = "KiB/connection"
+    START_UP = "ms to first response"
+    IDLE = "idle CPU µs/s"
+    MERGE = "merge thread, % of a core"
 
 
 class Baseline(StrEnum):
@@ -24,14 +29,17 @@ class Baseline(StrEnum):
 class Row:
     title: str
     baseline: Baseline | None
-    target: float | None
+    target: float | None = None
     """The most that the metric may be: as a multiple of the baseline's, if there is one."""
     job: Job = field(default_factory=Job)
     load: Load = field(default_factory=Load)
     metric: Metric = Metric.CPU
     variant: Job | None = None
-    """If set, shardgate runs this, beside its plain self and no peer."""
-    variant_backends: int = 1
+    """If set, the contenders run this, beside shardgate with the plain job."""
+    backends: int = 1
+    variant_backends: int | None = None
+    peers: Collection[str] = tuple(PEERS)
+    """Those that take part."""
     seconds: int = 1
     """The length of a round."""
 
@@ -53,9 +61,11 @@ BROWSER_FIELDS = (
     "Upgrade-Insecure-Requests: 1",
 )
 STREAMS = Load(connections=16, streams=16)
+KEYS = Load(distinct=10_000)
+LARGE = Job(large_bodies=True)
 FLOOR, BEST_PEER, PLAIN = Baseline
 
-ROWS = {
+GOALS = {
     "http1": Row("HTTP/1.1, 256 kept-alive connections", FLOOR, 1.15),
     "fields": Row("HTTP/1.1, 14 more request fields", FLOOR, 1.17, load=Load(fields=BROWSER_FIELDS)),
     "one-connection": Row("HTTP/1.1, one connection", FLOOR, 1.05, load=Load(connections=1)),
@@ -63,7 +73,7 @@ ROWS = {
         "HTTP/1.1, 256 KiB bodies, 32 connections",
         FLOOR,
         1.10,
-        Job(large_bodies=True),
+        LARGE,
         Load(connections=32, body_bytes=256 * 1024),
     ),
     "new-connections": Row(
@@ -78,10 +88,76 @@ ROWS = {
     "latency": Row(
         "p99 at half the best peer's top rate", BEST_PEER, 1.0, load=Load(connections=64), metric=Metric.P99, seconds=3
     ),
-    "routes": Row("1,000 routes, all in use", PLAIN, 1.10, load=Load(routes=1000), variant=Job(routes=1000)),
-    "backends": Row("1,000 backends", PLAIN, 1.10, variant=Job(), variant_backends=1000),
-    "access-log": Row("The access log on", PLAIN, 1.15, variant=Job(access_log=True)),
+    "routes": Row(
+        "1,000 routes, all in use", PLAIN, 1.10, load=Load(distinct=1000), variant=Job(routes=1000), peers=()
+    ),
+    "backends": Row("1,000 backends", PLAIN, 1.10, variant=Job(), variant_backends=1000, peers=()),
+    "access-log": Row("The access log on", PLAIN, 1.15, variant=Job(access_log=True), peers=()),
     "kernel-5.8": Row(
-        "Only Linux 5.8's features", FLOOR, None, variant=Job(environment={"SHARDGATE_KERNEL_FEATURES": "5.8"})
+        "Only Linux 5.8's features",
+        FLOOR,
+        None,
+        variant=Job(environment={"SHARDGATE_KERNEL_FEATURES": "5.8"}),
+        peers=(),
     ),
 }
+
+# No feature should cost more than it does in a peer, or 15% more than a request without it.
+FEATURES = {
+    "upload": Row("POSTs of 1 KiB", BEST_PEER, 1.0, load=Load(upload_bytes=1024)),
+    "upload-large": Row("POSTs of 1 MiB, 8 connections", BEST_PEER, 1.0, LARGE, Load(8, upload_bytes=1 << 20)),
+    "chunked": Row(
+        "16 chunks of 1 KiB each way",
+        BEST_PEER,
+        1.0,
+        LARGE,
+        Load(32, body_bytes=16384, upload_bytes=16384, chunk_bytes=1024),
+    ),
+    "download": Row("100 MB responses, one connection", BEST_PEER, 1.0, LARGE, Load(1, body_bytes=100_000_000)),
+    "busy-10": Row("10 busy connections", BEST_PEER, 1.0, load=Load(10)),
+    "busy-9000": Row(
+        "9,000 busy connections", BEST_PEER, 1.0, Job(connections=9500, all_busy=True), Load(9000), seconds=4
+    ),
+    "handshake": Row("A full TLS handshake per request", BEST_PEER, 1.0, Job(tls=True), Load(8, handshake="full")),
+    "resumption": Row(
+        "A resumed TLS handshake per request", BEST_PEER, 1.0, Job(tls=True), Load(8, handshake="resumed")
+    ),
+    "websocket": Row("WebSocket messages and their answers", BEST_PEER, 1.0, Job(websocket=True), Load(64)),
+    "grpc": Row(
+        "gRPC unary calls, 16 x 16 streams",
+        BEST_PEER,
+        0.50,
+        Job(http2=True, backend_http2=True, grpc=True),
+        Load(16, 16, upload_bytes=128),
+    ),
+    "hash": Row("10,000 keys hashed to 10 backends", PLAIN, 1.15, load=KEYS, variant=Job(balance="hash"), backends=10),
+    "regex": Row("100 regex routes, all in use", PLAIN, 1.15, load=Load(distinct=100), variant=Job(regex_routes=100)),
+    "rate-limit": Row("A rate limit on 10,000 keys", PLAIN, 1.15, load=KEYS, variant=Job(keyed_limit=1000)),
+    "hedge": Row("Hedging on", PLAIN, 1.15, variant=Job(hedge=True), backends=4, peers=["envoy"]),
+    "two-shards": Row("Two shards against one", PLAIN, 1.05, variant=Job(workers=2), peers=()),
+    "merge": Row(
+        "Merging 64 shards and 1,000 clusters, all in use",
+        None,
+        None,
+        Job(workers=64, clusters=1000),
+        Load(512, distinct=1000),
+        Metric.MERGE,
+        backends=1000,
+        peers=(),
+        seconds=2,
+    ),
+    "start-up": Row("Start-up", BEST_PEER, metric=Metric.START_UP),
+    "start-up-clusters": Row("Start-up with 1,000 clusters", BEST_PEER, job=Job(clusters=1000), metric=Metric.START_UP),
+    "idle": Row("Idle", None, metric=Metric.IDLE, seconds=5),
+    "idle-clusters": Row("Idle with 1,000 clusters", None, job=Job(clusters=1000), metric=Metric.IDLE, seconds=5),
+    "idle-checks": Row(
+        "Idle but for 500 health checks a second",
+        None,
+        job=Job(health_check=True),
+        metric=Metric.IDLE,
+        backends=100,
+        peers=["haproxy", "envoy"],
+        seconds=5,
+    ),
+}
+ROWS = GOALS | FEATURES

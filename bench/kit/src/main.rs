@@ -7,6 +7,7 @@ use std::error::Error;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::ExitCode;
+use std::time::Duration;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -24,6 +25,10 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
     match *arguments {
         ["origin", count, body] => bare::origin::serve(&announce(count.parse()?)?, body.parse()?)?,
         ["relay", port, origin] => bare::relay::serve(&listen(port.parse()?)?, origin.parse()?)?,
+        ["websocket", port, connections, seconds] => {
+            let length = Duration::from_secs(seconds.parse()?);
+            println!("{}", bare::websocket::converse(port.parse()?, connections.parse()?, length)?)
+        }
         ["backends", count, seed] => {
             play::backends::serve(announce(count.parse()?)?, seed.parse()?)?
         }
@@ -53,5 +58,7 @@ const BACKLOG: i32 = 4096;
 const USAGE: &str = "usage:
   benchkit origin PORTS BODY_BYTES   answer HTTP/1.1 and HTTP/2 at almost no cost
   benchkit relay PORT ORIGIN_PORT    copy bytes unread: the floor for any proxy
+  benchkit websocket PORT CONNECTIONS SECONDS
+                                     exchange messages with the origin, and count them
   benchkit backends COUNT SEED       backends that obey JSON lines on standard input
   benchkit load PLAN_JSON            open-loop Poisson load, one line of output per request";

@@ -1,5 +1,5 @@
 //! Gives the same 200 to every request, over HTTP/1.1 or HTTP/2 by prior knowledge.
-//! Requests must have no body, and HTTP/1.1 ones must not be pipelined.
+//! A chunked request gets it in chunks, and an HTTP/2 request with a body gets it as gRPC.
 
 use std::io;
 use std::mem::take;
@@ -7,21 +7,18 @@ use std::net::{TcpListener, TcpStream};
 
 use slab::Slab;
 
-use super::http2;
 use super::ring::{Completion, Ring};
+use super::{http1, http2};
 
 pub fn serve(listeners: &[TcpListener], body_bytes: usize) -> io::Result<()> {
     let body = "x".repeat(body_bytes);
-    let length = body_bytes.to_string();
     let fields = [
         ("Server", "benchkit"),
         ("Date", "Mon, 01 Jan 2024 00:00:00 GMT"),
         ("Content-Type", "application/json"),
-        ("Content-Length", length.as_str()),
     ];
-    let head = fields.map(|(name, value)| format!("{name}: {value}\r\n")).concat();
-    let http1_reply: &[u8] = format!("HTTP/1.1 200 OK\r\n{head}\r\n{body}").leak().as_bytes();
-    let http2_reply = http2::Reply::new(&fields, body.as_bytes());
+    let http1_replies = http1::Replies::new(&fields, &body);
+    let http2_replies = http2::Replies::new(&fields, body.as_bytes());
 
     let mut ring = Ring::new()?;
     let mut connections = Slab::new();
@@ -37,6 +34,7 @@ pub fn serve(listeners: &[TcpListener], body_bytes: usize) -> io::Result<()> {
                     socket,
                     input: Vec::new(),
                     output: Vec::new(),
+                    http1: http1::Session::Head,
                     http2: None,
                 });
                 ring.receive(
@@ -48,17 +46,16 @@ pub fn serve(listeners: &[TcpListener], body_bytes: usize) -> io::Result<()> {
             }
             Step::Receive(id) | Step::Send(id) if ended => drop(connections.remove(id)),
             Step::Receive(id) => {
-                let Connection { socket, input, output, http2 } = &mut connections[id];
+                let Connection { socket, input, output, http1, http2 } = &mut connections[id];
                 if http2.is_none() && buffer.starts_with(http2::PREFACE) {
                     buffer.drain(..http2::PREFACE.len());
                     *http2 = Some(http2::Session::open(output));
                 }
                 if let Some(session) = http2 {
-                    session.answer(&mut buffer, &http2_reply, output);
-                } else if buffer.ends_with(b"\r\n\r\n") {
-                    buffer.clear();
+                    session.answer(&mut buffer, &http2_replies, output);
+                } else if let Some(reply) = http1.answer(&mut buffer, &http1_replies) {
                     *input = buffer;
-                    ring.send_static(socket, http1_reply, Step::Send(id))?;
+                    ring.send_static(socket, reply, Step::Send(id))?;
                     continue;
                 }
                 if output.is_empty() {
@@ -89,6 +86,7 @@ struct Connection {
     socket: TcpStream,
     input: Vec<u8>,
     output: Vec<u8>,
+    http1: http1::Session,
     http2: Option<http2::Session>,
 }
 
