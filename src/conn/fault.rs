@@ -29,6 +29,8 @@ pub enum Fault {
     Stale,
     /// The backend said that it did not process the request.
     Unprocessed,
+    /// The request's head is larger than the backend said that it takes, and was not sent.
+    Oversized,
     Malformed(Malformed),
     NotHttp2,
     /// Any other breach of the protocol.
@@ -53,6 +55,7 @@ impl Fault {
             Self::NotHttp2 => "the backend does not speak HTTP/2",
             Self::Stale => "a reused connection was closed before the response",
             Self::Unprocessed => "the request was refused unprocessed",
+            Self::Oversized => "the head is larger than the backend accepts",
             Self::Malformed(malformed) => malformed.as_str(),
             Self::Protocol => "the peer broke the protocol",
         }

@@ -57,6 +57,7 @@ impl Failure {
     pub(super) fn outcome(self) -> Outcome {
         match self {
             Self::Backend(Fault::Shortage | Fault::PoolFull) => Outcome::Abandoned,
+            Self::Backend(Fault::Oversized) => Outcome::Abandoned,
             Self::Backend(Fault::Stale) => Outcome::Stale,
             Self::Backend(Fault::Unprocessed) => Outcome::Unprocessed,
             Self::Backend(_) => Outcome::Reset,
@@ -191,6 +192,7 @@ fn describe_fault(fault: Fault) -> (u16, &'static str) {
         Fault::Unreachable => (502, "destination_ip_unroutable"),
         Fault::ConnectTimeout | Fault::HandshakeTimeout => (504, "connection_timeout"),
         Fault::Shortage | Fault::PoolFull => (503, "connection_limit_reached"),
+        Fault::Oversized => (431, "http_request_error"),
         Fault::Certificate => (502, "tls_certificate_error"),
         Fault::TlsAlert => (502, "tls_alert_received"),
         Fault::Tls => (502, "tls_protocol_error"),

@@ -64,7 +64,7 @@ impl Session {
     pub fn client(&self) -> Option<Client> {
         let key = (self.room() > 0).then(|| self.0.borrow_mut().connection.reserve())?;
         let channel = Channel::new(Rc::clone(&self.0), key);
-        Some(Client { channel, is_answered: false, may_be_stale: false })
+        Some(Client { channel, is_answered: false, is_oversized: false, may_be_stale: false })
     }
 
     /// Since when it has had no stream.
@@ -110,6 +110,7 @@ async fn run(owner: Owner, mut stream: Stream, report: impl Fn(Usage)) {
 pub struct Client {
     channel: Channel,
     is_answered: bool,
+    is_oversized: bool,
     /// The connection had served before, and was idle.
     may_be_stale: bool,
 }
@@ -118,6 +119,10 @@ impl Client {
     #[inline]
     pub fn send_head(&mut self, request: &Request) {
         let mut shared = self.channel.shared();
+        self.is_oversized = !shared.connection.peer_takes(request);
+        if self.is_oversized {
+            return;
+        }
         self.may_be_stale =
             shared.connection.open_streams() == 0 && shared.used_at > shared.made_at;
         shared.unanswered_since = shared.unanswered_since.min(now());
@@ -131,6 +136,9 @@ impl Client {
         response: &mut Response,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Fault>> {
+        if self.is_oversized {
+            return Poll::Ready(Err(Fault::Oversized));
+        }
         let mut shared = self.channel.shared();
         match shared.connection.take_response(self.channel.key, response).map_err(Fault::from) {
             Ok(has_head) => {

@@ -50,6 +50,7 @@ pub struct Connection<B> {
     pub(super) blocked: VecDeque<Key>,
     pub(super) peer_stream_window: u32,
     pub(super) peer_max_streams: u32,
+    pub(super) peer_max_head: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +105,7 @@ impl<B: Bytes> Connection<B> {
             blocked: VecDeque::new(),
             peer_stream_window: DEFAULT_WINDOW,
             peer_max_streams: u32::MAX,
+            peer_max_head: u32::MAX,
         }
     }
 

@@ -260,6 +260,7 @@ impl<B: Bytes> Connection<B> {
             match (u16::from_be_bytes([high, low]), u32::from_be_bytes(value)) {
                 (frame::HEADER_TABLE_SIZE, size) => self.writer.limit_table(size),
                 (frame::MAX_CONCURRENT_STREAMS, streams) => self.peer_max_streams = streams,
+                (frame::MAX_HEADER_LIST_SIZE, size) => self.peer_max_head = size,
                 (frame::INITIAL_WINDOW_SIZE, size @ ..=MAX_WINDOW) => window = size,
                 (frame::INITIAL_WINDOW_SIZE, _) => return Err(WINDOW_OVERFLOW),
                 (frame::ENABLE_PUSH, push) if push > u32::from(self.role == Role::Server) => {

@@ -13,6 +13,27 @@ impl<B: Bytes> Connection<B> {
         self.streams.allocate()
     }
 
+    /// Whether a head is within the peer's limit. Over it, some close the whole connection.
+    #[inline]
+    pub fn peer_takes(&self, request: &Request) -> bool {
+        const PER_FIELD: usize = 32;
+        let names = ":method:scheme:path".len() + ":authority".len() - "host".len();
+        let pseudo = 3 * PER_FIELD
+            + names
+            + request.method_name().len()
+            + "https".len()
+            + request.target.len();
+        let room =
+            (self.peer_max_head as usize).saturating_sub(pseudo + PER_FIELD * request.fields.len());
+        request.fields.capacity() < room
+            || request
+                .fields
+                .iter()
+                .map(|field| field.name.len() + field.value.len())
+                .sum::<usize>()
+                < room
+    }
+
     /// Opens the stream of a reserved key. With no [`room`](Self::room), it stays unprocessed.
     #[inline]
     pub fn send_request(&mut self, key: Key, request: &Request, now: Time) {

@@ -90,6 +90,25 @@ fn a_get_is_sent_again_when_an_idle_connection_turns_out_closed() {
 }
 
 #[test]
+fn a_head_over_the_backends_limit_gets_431_and_never_reaches_the_shared_connection() {
+    const MAX_HEADER_LIST_SIZE: u16 = 6;
+    let listener = Listener::start();
+    let proxy = to_http2(&listener, "");
+    let mut client = Peer::client(&proxy);
+    post(&mut client, 1, "small");
+    let mut backend = Peer::backend_with(&listener, &[(MAX_HEADER_LIST_SIZE, 2000)]);
+    echo(&mut backend, 1);
+    assert_eq!(client.text(1), "small");
+
+    client.request(3, "GET", "/", &[("cookie", &"c".repeat(2000))], true);
+    assert_eq!(client.next(3).field(":status"), Some("431"));
+    client.body(3);
+    post(&mut client, 5, "next");
+    echo(&mut backend, 3);
+    assert_eq!(client.text(5), "next");
+}
+
+#[test]
 fn past_the_backends_limit_another_connection_opens_and_then_calls_queue() {
     let listener = Listener::start();
     let proxy = to_http2(&listener, "max_connections = 2\nconnect_timeout = '30s'");
