@@ -88,6 +88,14 @@ fn follows_a_fourfold_load_within_two_evaluations_and_back_without_a_failure() {
 }
 
 #[test]
+fn the_first_instances_join_together_so_that_none_slow_starts() {
+    let Some(config) = servers("", "min = 2\nmax = 2") else { return };
+    let proxy = Proxy::start(&config.replace("slow_start = '0s'", "slow_start = '1h'"));
+    let warmth: Vec<_> = proxy.backends("app").iter().map(|it| it["warmth"].as_f64()).collect();
+    assert_eq!(warmth, [Some(1.0); 2]);
+}
+
+#[test]
 fn an_open_port_is_not_readiness() {
     for (cluster, path) in [("", "/"), ("health_check.path = '/ready'", "/ready")] {
         let (Some(config), dir) = (servers(cluster, "max = 1"), Dir::new()) else { return };

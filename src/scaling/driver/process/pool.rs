@@ -27,6 +27,8 @@ pub(super) struct Pool {
     /// Instances lost in a row, and when the last was.
     losses: Option<(u32, Instant)>,
     resume_at: Instant,
+    /// Until when the first ready instances wait for the others before they join the cluster.
+    gather_until: Option<Instant>,
 }
 
 impl Pool {
@@ -41,6 +43,7 @@ impl Pool {
             began: now,
             losses: None,
             resume_at: now,
+            gather_until: None,
         }
     }
 
@@ -80,16 +83,24 @@ impl Pool {
 
     pub(super) fn has_settled(&self) -> bool {
         let ready = self.at(Stage::Ready).count();
-        ready >= self.desired as usize
+        (ready >= self.desired as usize && self.gather_until.is_none())
             || self.losses.is_some()
             || self.began.elapsed() > LONGEST_START
     }
 
     /// Returns when it wants to be called again, if nothing changes before.
     pub(super) fn reconcile(&mut self, owner: &Processes) -> Option<Instant> {
+        let are_all_there = self.at(Stage::Starting).next().is_none();
+        if self.gather_until.take_if(|until| are_all_there || *until <= Instant::now()).is_some() {
+            self.publish();
+        }
         while let Some(index) = self.surplus() {
             self.retire(index);
         }
+        self.fill(owner).into_iter().chain(self.gather_until).min()
+    }
+
+    fn fill(&mut self, owner: &Processes) -> Option<Instant> {
         for _ in 0..STARTS_AT_ONCE {
             if self.staying().count() >= self.room() {
                 return None;
@@ -111,6 +122,10 @@ impl Pool {
         cpu_seconds: Option<f64>,
     ) {
         let Some(index) = self.find(link, Stage::Starting) else { return };
+        // Joining alone, it would take nearly all the traffic while the rest went through slow start.
+        if self.at(Stage::Ready).next().is_none() {
+            self.gather_until = Some(Instant::now() + LONGEST_GATHERING);
+        }
         let instance = &mut self.instances[index];
         (instance.stage, instance.cpu) =
             (Stage::Ready, cpu_seconds.map(|used| (Instant::now(), used)));
@@ -298,7 +313,7 @@ impl Pool {
                 ..Endpoint::new(instance.address()?)
             })
         };
-        if !self.is_closed {
+        if !self.is_closed && self.gather_until.is_none() {
             self.post.merge().set_backends(
                 &self.post.cluster,
                 self.at(Stage::Ready).filter_map(endpoint).collect(),
@@ -364,5 +379,6 @@ const STARTS_AT_ONCE: usize = 8;
 const PORT_TRIES: usize = 16;
 /// How long `/ready` waits for the first instances.
 const LONGEST_START: Duration = Duration::from_secs(20);
+const LONGEST_GATHERING: Duration = Duration::from_secs(2);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
