@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, RootCertStore};
 
 use super::files::{self, Expiry};
+use super::verifier::Verifier;
 use super::{ALPN_HTTP1, ALPN_HTTP2, provider};
 use crate::config::{ClusterTls, KeyPath, Problem};
 
@@ -36,10 +35,11 @@ impl ClientConfigs {
             .map_err(|error| Problem::new(at.clone(), error.to_string()))?;
         let builder = match &settings.ca {
             _ if !settings.verify => {
-                let trusting = TrustAnyone(provider().signature_verification_algorithms);
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(trusting))
+                builder.dangerous().with_custom_certificate_verifier(Verifier::trusting_anyone())
             }
-            Some(file) => builder.with_root_certificates(files::authorities(file, &at.key("ca"))?),
+            Some(file) => builder
+                .dangerous()
+                .with_custom_certificate_verifier(Verifier::trusting(file, &at.key("ca"))?),
             None => {
                 let roots = system_roots.get_or_insert_with(read_system_roots);
                 if roots.is_empty() {
@@ -75,43 +75,4 @@ fn read_system_roots() -> Arc<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     Arc::new(roots)
-}
-
-/// For `verify = false`.
-#[derive(Debug)]
-struct TrustAnyone(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for TrustAnyone {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
 }

@@ -82,7 +82,10 @@ pub(super) fn authorities(file: &Path, at: &KeyPath) -> Result<RootCertStore, Pr
 }
 
 /// At least one.
-fn certificates(file: &Path, at: &KeyPath) -> Result<Vec<CertificateDer<'static>>, Problem> {
+pub(super) fn certificates(
+    file: &Path,
+    at: &KeyPath,
+) -> Result<Vec<CertificateDer<'static>>, Problem> {
     CertificateDer::pem_slice_iter(&read(file, at)?)
         .collect::<Result<Vec<_>, _>>()
         .ok()

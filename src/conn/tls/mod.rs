@@ -5,6 +5,7 @@ mod files;
 mod hello;
 mod server;
 mod session;
+mod verifier;
 
 pub use client::ClientConfigs;
 pub use files::Expiry;

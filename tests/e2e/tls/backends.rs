@@ -179,3 +179,22 @@ fn to(site: &Site, backend: &dyn std::fmt::Display, tls: &str) -> Proxy {
 }
 
 const TRUSTING: &str = "{ ca = 'ca.pem' }";
+
+#[test]
+fn a_backends_own_certificate_can_be_trusted_though_it_calls_itself_an_authority() {
+    let site = Site::new();
+    for (year, name, status) in
+        [(4000, "a.test", 200), (4000, "b.test", 502), (2001, "a.test", 502)]
+    {
+        let identity =
+            site.root.issue_with(&["a.test"], rcgen::KeyPair::generate().unwrap(), |params| {
+                params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+                params.not_after = rcgen::date_time_ymd(year, 1, 1);
+            });
+        identity.write(&site.dir, "own");
+        let backend = serving(&identity);
+        to(&site, &backend, &format!("{{ ca = 'own.pem', server_name = '{name}' }}"))
+            .get("/")
+            .expect(status);
+    }
+}
