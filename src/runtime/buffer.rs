@@ -16,7 +16,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// The sizes that are kept for reuse. A larger buffer goes back to the allocator.
-    pub const SIZES: [usize; 4] = [4 << 10, 16 << 10, 64 << 10, 256 << 10];
+    pub const SIZES: [usize; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20];
 
     #[inline]
     pub fn with_capacity(capacity: usize) -> Self {
@@ -155,13 +155,16 @@ pub fn buffered_bytes() -> usize {
     POOL.with(|pool| pool.borrow().in_use)
 }
 
-/// Whether buffers have used up the shard's allowance, so that reads stay in the smallest size.
+/// The largest read to make now. It shrinks as buffers use up the shard's allowance, so that a few
+/// slow readers cannot take all of it.
 #[inline]
-pub fn buffer_memory_is_short() -> bool {
-    POOL.with(|pool| {
+pub(super) fn largest_read() -> usize {
+    let (in_use, allowance) = POOL.with(|pool| {
         let pool = pool.borrow();
-        pool.in_use >= pool.allowance
-    })
+        (pool.in_use, pool.allowance)
+    });
+    let share = allowance.saturating_sub(in_use) / READS_TO_LEAVE_ROOM_FOR;
+    Buffer::SIZES.into_iter().rfind(|&size| size <= share).unwrap_or(Buffer::SIZES[0])
 }
 
 /// Past this many bytes in buffers, reads stop growing.
@@ -196,7 +199,7 @@ impl Pool {
     fn give(&mut self, bytes: Vec<u8>) {
         self.in_use = self.in_use.saturating_sub(bytes.capacity());
         if let Some(class) = Buffer::SIZES.iter().position(|&size| size == bytes.capacity())
-            && self.free[class].len() * bytes.capacity() < FREE_BYTES_PER_SIZE
+            && self.free[class].len() < (FREE_BYTES_PER_SIZE / bytes.capacity()).max(MIN_FREE)
         {
             self.free[class].push(bytes);
         }
@@ -212,3 +215,5 @@ thread_local! {
 }
 
 const FREE_BYTES_PER_SIZE: usize = 16 << 20;
+const MIN_FREE: usize = 32;
+const READS_TO_LEAVE_ROOM_FOR: usize = 32;

@@ -5,9 +5,9 @@ use std::task::Poll;
 
 use io_uring::{cqueue, opcode, squeue, types::Fd};
 
+use super::buffer::{Buffer, largest_read};
 use super::provided::Provided;
 use super::ring::{Kind, Ring};
-use super::{Buffer, buffer_memory_is_short};
 use crate::http::Sink;
 
 /// Its owner keeps it, and the descriptor, until it [`is_idle`](Self::is_idle).
@@ -173,8 +173,8 @@ impl Incoming {
     }
 
     fn wanted_capacity(&self) -> usize {
-        let stays_small = self.is_frugal || buffer_memory_is_short();
-        Buffer::SIZES[if stays_small { 0 } else { usize::from(self.size_class) }]
+        let suited = Buffer::SIZES[if self.is_frugal { 0 } else { usize::from(self.size_class) }];
+        suited.min(largest_read())
     }
 
     #[inline]

@@ -26,7 +26,7 @@ mod timer;
 #[cfg(test)]
 mod tests;
 
-pub use buffer::{Buffer, allow_buffer_memory, buffer_memory_is_short, buffered_bytes};
+pub use buffer::{Buffer, allow_buffer_memory, buffered_bytes};
 pub use child::end_with_parent;
 pub use driver::{Line, lag, now, open_sockets, read_clock, yield_to_others};
 pub use executor::{Executor, StartError, run};
