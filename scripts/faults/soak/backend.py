@@ -100,6 +100,10 @@ async def answer(stream: Stream, head: Head) -> None:
         except WrongError as error:
             raise WrongError(f"{order.path}: {error}") from error
 
+    if isinstance(stream, Http2Stream) and not body:
+        await receive()
+        return stream.send_head({":status": "200"} | order.fields(body), ends=True)
+
     async def respond() -> None:
         await asyncio.sleep(order.delay_ms / 1000)
         if not isinstance(stream, Tunnel):

@@ -16,6 +16,7 @@ pub struct Server<'a> {
     wire: Wire<&'a mut Stream>,
     parser: HeadParser,
     settings: ServerSettings<'a>,
+    method: Method,
     is_http10: bool,
     /// The client sent `Expect`, and has had no 100, so its body may never come.
     is_holding_body: bool,
@@ -58,6 +59,7 @@ impl<'a> Server<'a> {
             wire: Wire::new(stream, settings.limits),
             parser: HeadParser::default(),
             settings,
+            method: Method::default(),
             is_http10: false,
             is_holding_body: false,
             is_last_request: false,
@@ -84,6 +86,7 @@ impl<'a> Server<'a> {
         };
         stream.input.consume(head.len);
         self.is_holding_body = request.fields.contains(Name::Expect) && stream.input.is_empty();
+        self.method = request.method();
         self.is_http10 = request.version == Version::Http10;
         self.is_last_request = !head.keep_alive;
         self.wire.decoder = BodyDecoder::new(request.body, head.chunked);
@@ -144,9 +147,9 @@ impl Downstream for Server<'_> {
         if response.is_interim() {
             self.is_holding_body &= response.status != 100;
             if !self.is_http10 {
-                self.wire
-                    .stream()
-                    .write(|out| write_response(response, false, Persistence::Implied, out));
+                self.wire.stream().write(|out| {
+                    write_response(response, self.method, false, Persistence::Implied, out)
+                });
             }
             return;
         }
@@ -168,7 +171,9 @@ impl Downstream for Server<'_> {
             _ => Persistence::Close,
         };
         let chunked = output == Output::Chunked;
-        self.wire.stream().write(|out| write_response(response, chunked, persistence, out));
+        self.wire
+            .stream()
+            .write(|out| write_response(response, self.method, chunked, persistence, out));
         self.response = Some(sent);
         self.wire.output = output;
         if sent == Sent::Tunnel {

@@ -81,6 +81,12 @@ impl HeadParser {
     ) -> Result<Option<Head>, Malformed> {
         let input = &input[..input.len().min(limits.bytes)];
         let full = input.len() == limits.bytes;
+        if input
+            .first_chunk::<{ MAX_LEADING_BYTES + 1 }>()
+            .is_some_and(|it| it.iter().all(is_line_end))
+        {
+            return Err(Malformed::Syntax);
+        }
         if self.searched < EAGER_BYTES || full || has_blank_line(&input[self.searched - 3..]) {
             let head = if limits.fields <= STACK_FIELDS {
                 read(input, &mut [MaybeUninit::uninit(); STACK_FIELDS][..limits.fields])?
@@ -93,11 +99,7 @@ impl HeadParser {
             }
         }
         self.searched = input.len();
-        match input.iter().take(MAX_LEADING_BYTES + 1).take_while(|b| b"\r\n".contains(b)).count() {
-            _ if full => Err(Malformed::HeadTooLarge),
-            ..=MAX_LEADING_BYTES => Ok(None),
-            _ => Err(Malformed::Syntax),
-        }
+        if full { Err(Malformed::HeadTooLarge) } else { Ok(None) }
     }
 }
 
@@ -318,11 +320,12 @@ fn keep_alive_timeout(value: &[u8]) -> Option<Duration> {
 
 /// A proxy in front of us may take a bare LF for part of a value, and so see other fields.
 fn check_line_ends(head: &[u8]) -> Result<(), Malformed> {
-    if head.len() - head.trim_ascii_start().len() > MAX_LEADING_BYTES {
-        return Err(Malformed::Syntax);
-    }
     let all_crlf = memchr::memchr_iter(b'\n', head).all(|at| head[..at].ends_with(b"\r"));
     if all_crlf { Ok(()) } else { Err(Malformed::BareLineFeed) }
+}
+
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
 }
 
 fn has_blank_line(bytes: &[u8]) -> bool {

@@ -78,6 +78,36 @@ fn ambiguous_framing_is_refused() {
 }
 
 #[test]
+fn only_a_few_empty_lines_may_come_before_a_head() {
+    for (count, expected) in [(8, Ok(())), (9, Err(Malformed::Syntax))] {
+        let lines = "\r\n".repeat(count);
+        assert_eq!(whole(&format!("{lines}GET / HTTP/1.0\r\n\r\n")).map(drop), expected);
+        assert_eq!(
+            response(&format!("{lines}HTTP/1.1 200\r\n\r\n"), Method::Get).map(drop),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_response_that_ends_with_its_head_says_so_where_a_body_could_follow() {
+    for (status, method, fields) in [
+        (200, Method::Get, "Content-Length: 0\r\n"),
+        (302, Method::Post, "Content-Length: 0\r\n"),
+        (200, Method::Head, ""),
+        (103, Method::Get, ""),
+        (204, Method::Get, ""),
+        (304, Method::Get, ""),
+    ] {
+        let (bare, mut out) = (Response { status, ..Response::default() }, Vec::new());
+        write_response(&bare, method, false, Persistence::Implied, &mut out);
+        let head = String::from_utf8(out).unwrap();
+        assert_eq!(head.split_once("\r\n").unwrap().1, format!("{fields}\r\n"));
+        assert_eq!(response(&head, method).unwrap().0.body, BodySize::None);
+    }
+}
+
+#[test]
 fn chunks_are_strict() {
     for body in ["1\nx", "1\r\nxy\r\n", "0x1\r\n", "-1\r\n", " 1\r\n", "1;a\nb\r\n", "1 1\r\n"] {
         assert_eq!(post("Transfer-Encoding: chunked", body), Err(Malformed::Chunk), "{body:?}");

@@ -1,6 +1,6 @@
 //! Writes heads and chunk framing.
 
-use crate::http::{BodySize, Fields, Name, Request, Response, Sink, reason_phrase};
+use crate::http::{BodySize, Fields, Method, Name, Request, Response, Sink, reason_phrase};
 
 /// What a response head says about the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +34,11 @@ pub fn write_request(request: &Request, out: &mut impl Sink) {
     out.put(b"\r\n");
 }
 
+/// Writes the answer to a request made with `method`.
 #[inline]
 pub fn write_response(
     response: &Response,
+    method: Method,
     chunked: bool,
     persistence: Persistence,
     out: &mut impl Sink,
@@ -53,6 +55,12 @@ pub fn write_response(
     response.fields.write_lines(out);
     if chunked {
         out.put(CHUNKED);
+    } else if response.body == BodySize::None
+        && !response.forbids_body(method)
+        && !response.fields.contains(Name::ContentLength)
+    {
+        // HTTP/2 can end a stream with its head. Here, no length would mean "until the close".
+        out.put(b"Content-Length: 0\r\n");
     }
     match persistence {
         _ if response.status == 101 => out.put(UPGRADE),
