@@ -198,6 +198,10 @@ impl Pool {
     #[inline]
     fn give(&mut self, bytes: Vec<u8>) {
         self.in_use = self.in_use.saturating_sub(bytes.capacity());
+        #[cfg(test)]
+        if super::quarantine::is_on() {
+            return;
+        }
         if let Some(class) = Buffer::SIZES.iter().position(|&size| size == bytes.capacity())
             && self.free[class].len() < (FREE_BYTES_PER_SIZE / bytes.capacity()).max(MIN_FREE)
         {

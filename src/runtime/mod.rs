@@ -16,6 +16,8 @@ mod mailbox;
 mod operation;
 mod outgoing;
 mod provided;
+#[cfg(test)]
+mod quarantine;
 mod recycled;
 mod ring;
 mod socket;
@@ -23,6 +25,8 @@ mod socket_table;
 mod task;
 mod timer;
 
+#[cfg(test)]
+mod ownership_tests;
 #[cfg(test)]
 mod tests;
 
