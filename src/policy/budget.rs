@@ -172,6 +172,10 @@ impl Pool {
         }
     }
 
+    pub fn is_due(&self, shard: usize) -> bool {
+        self.accounts[shard].due != Transfer::default()
+    }
+
     pub fn transfer(&mut self, shard: usize) -> Option<Transfer> {
         Some(mem::take(&mut self.accounts[shard].due)).filter(|due| *due != Transfer::default())
     }

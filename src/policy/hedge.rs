@@ -77,6 +77,10 @@ impl Timing {
         }
     }
 
+    pub fn is_due(&self, shard: usize) -> bool {
+        self.due[shard]
+    }
+
     pub fn order(&mut self, shard: usize) -> Option<Order> {
         mem::take(&mut self.due[shard]).then_some(self.order)
     }

@@ -87,6 +87,16 @@ fn a_benchmark_that_saturates_a_near_free_backend() {
 }
 
 #[test]
+fn a_benchmark_whose_connections_come_gradually_and_queue_for_seconds() {
+    serves_all(|world| {
+        steady(world, Behaviour::taking(0.0008).workers(1), 500.0, 0.5);
+        for tenth in 5..14 {
+            world.offer(Traffic::closed_loop(1000, f64::from(tenth) / 10.0..6.0));
+        }
+    });
+}
+
+#[test]
 fn a_benchmark_that_saturates_the_shard() {
     for layout in Layout::sweep(&[1]) {
         let mut world = World::new(layout, "");

@@ -79,9 +79,6 @@ def _clusters(job: Job) -> Iterator[str]:
         yield 'protocol = "http2"'
     if job.health_check:
         yield 'health_check = { path = "/ready", interval = "200ms" }'
-    if job.all_busy:
-        # So many clients overload the origin, and refusing them would look cheap.
-        yield "concurrency_limit = false"
     if job.hedge:
         yield "hedge = true"
     if job.balance:

@@ -97,6 +97,14 @@ impl Lane {
         }
     }
 
+    /// Whether this shard has yet to be told something.
+    pub fn is_due(&self, shard: usize) -> bool {
+        self.circuit.is_due(shard)
+            || self.limiter.as_ref().is_some_and(|limiter| limiter.is_due(shard))
+            || self.timing.as_ref().is_some_and(|timing| timing.is_due(shard))
+            || [&self.retries, &self.hedges].into_iter().flatten().any(|pool| pool.is_due(shard))
+    }
+
     pub fn view(&mut self, shard: usize) -> Option<LaneView> {
         let nothing = LaneView { route: self.rules.route, ..LaneView::default() };
         let view = LaneView {

@@ -27,7 +27,7 @@ pub struct Merged {
     lanes: BTreeMap<Option<RouteId>, Lane>,
     /// The lanes that the next tick visits.
     active: BTreeSet<Option<RouteId>>,
-    /// For each shard, the lanes that may have something to tell it.
+    /// For each shard, the lanes that have something to tell it.
     untold: Vec<BTreeSet<Option<RouteId>>>,
     bulkhead: Divider,
     bulkhead_full: Option<Time>,
@@ -168,8 +168,10 @@ impl Merged {
         self.active.retain(|route| {
             let Some(lane) = self.lanes.get_mut(route) else { return false };
             lane.tick(tick, rng, events);
-            for untold in &mut self.untold {
-                untold.insert(*route);
+            for (shard, untold) in self.untold.iter_mut().enumerate() {
+                if lane.is_due(shard) {
+                    untold.insert(*route);
+                }
             }
             lane.is_restricting()
         });

@@ -72,6 +72,10 @@ impl Circuit {
         transition
     }
 
+    pub fn is_due(&self, shard: usize) -> bool {
+        self.shards[shard].is_due || self.shards[shard].permit
+    }
+
     pub fn order(&mut self, shard: usize) -> Option<Order> {
         let shard = &mut self.shards[shard];
         let permit = mem::take(&mut shard.permit);

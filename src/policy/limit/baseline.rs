@@ -1,6 +1,6 @@
 //! What the backends are like without a queue.
 
-use super::round::Reading;
+use super::round::{Flow, Reading};
 use crate::config::ConcurrencyLimit;
 
 /// Times are in seconds.
@@ -70,6 +70,12 @@ impl Baseline {
         self.low < NEAR_FREE
     }
 
+    /// Whether a backlog with this traffic calls for action. Clients that wait for each answer
+    /// cannot make one grow, and at a near-free backend theirs is harmless however long.
+    pub fn minds(&self, flow: Flow) -> bool {
+        !self.is_near_free() || flow.arrived > GROWING * flow.finished
+    }
+
     /// The backlog, in seconds, that is waited out.
     pub fn patience(&self, settings: &ConcurrencyLimit) -> f64 {
         let patience = settings.patience.get().as_secs_f64();
@@ -99,6 +105,8 @@ impl Baseline {
 }
 
 const CALM: f64 = 0.3;
+/// Arrivals over responses.
+const GROWING: f64 = 1.05;
 const NEAR_FREE: f64 = 0.005;
 const SMALLEST_UNIT: f64 = 0.010;
 /// In samples.

@@ -86,6 +86,10 @@ impl Limiter {
         (self.state() != before.state()).then(|| self.describe(&before))
     }
 
+    pub fn is_due(&self, shard: usize) -> bool {
+        self.orders[shard].is_some()
+    }
+
     pub fn order(&mut self, shard: usize) -> Option<Order> {
         self.orders[shard].take()
     }

@@ -41,7 +41,7 @@ pub struct Steer {
     /// Rounds in a row that call for shedding.
     overloaded_rounds: u32,
     recent: Flow,
-    /// For how long next to nothing has waited for the limit.
+    /// For how long the limit has had no backlog to mind.
     quiet: f64,
 }
 
@@ -178,14 +178,15 @@ impl Steer {
             }
             return;
         }
-        self.quiet =
-            if pressure.queued < self.limit / 4.0 { self.quiet + flow.seconds } else { 0.0 };
+        let is_quiet = pressure.queued < self.limit / 4.0 || !base.minds(flow);
+        self.quiet = if is_quiet { self.quiet + flow.seconds } else { 0.0 };
         let is_flooded = pressure.rate() > FLOOD * self.throughput.max(self.fair_throughput);
         // With a few costly requests, the workers can be full while the quartile shows nothing.
         let has_room = self.limit > self.throughput * base.mean();
         let is_saturated = SATURATED.contains(&self.excess)
             || (is_flooded && has_room && self.excess < SATURATED.end);
         let is_overloaded = is_saturated
+            && base.minds(flow)
             && self.throughput.max(flow.throughput()) > KEPT * self.fair_throughput
             && (is_flooded || flow.arrived >= 0.95 * flow.finished)
             && pressure.queued / self.throughput > patience;

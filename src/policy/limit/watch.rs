@@ -40,13 +40,22 @@ impl Watch {
         let Raised { from, since, is_cleared } = *raised;
 
         let is_rising = low > RISE * from && since.arrived > since.finished;
-        if is_rising && matters && excess > SUSPECT && delay > patience.min(SUSPECT_DELAY) {
+        if is_rising
+            && matters
+            && base.minds(since)
+            && excess > SUSPECT
+            && delay > patience.min(SUSPECT_DELAY)
+        {
             return Sign::Overload(since);
         }
         // Clients that wait for each answer keep a backlog from growing, but unlike a slower
         // backend they show as more traffic.
         let is_busier = !is_cleared && since.arrival_rate() > BUSIER * base.throughput;
-        if is_busier && delay > patience && since.seconds > STANDING.max(2.0 * low) {
+        if is_busier
+            && base.minds(since)
+            && delay > patience
+            && since.seconds > STANDING.max(2.0 * low)
+        {
             return Sign::Overload(since);
         }
         if since.seconds > SETTLED.max(4.0 * low) {
