@@ -2,6 +2,7 @@
 //! `FUZZ_TARGET` names the one to fuzz.
 
 #![no_main]
+#![expect(clippy::duplicate_mod, reason = "HPACK is private to HTTP/2, so it is included again")]
 
 #[allow(unused)]
 #[path = "../../src/http/mod.rs"]
