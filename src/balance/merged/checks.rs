@@ -85,7 +85,8 @@ impl Merged {
         let interval = check.interval.get().min(if is_starting { EAGER } else { Duration::MAX });
         // All are first checked together, so the second round is where they spread out.
         let jitter = rng.random_range(if ticket.is_first { 0.5..1.0 } else { 0.9..1.1 });
-        let next = (started + interval.mul_f64(jitter), Ticket { is_first: false, ..ticket });
+        let due = on_grid(started + interval.mul_f64(jitter), interval);
+        let next = (due, Ticket { is_first: false, ..ticket });
         self.schedule.due.push(Reverse(next));
 
         if state.phase() != before.phase() {
@@ -165,6 +166,12 @@ impl Merged {
     }
 }
 
+/// Checks that fall due together leave as one batch, which saves most of their wake-ups.
+fn on_grid(due: Time, interval: Duration) -> Time {
+    let step = ((interval / 10).min(COARSEST_GRID).as_nanos() as u64).max(1);
+    Time::from_nanos((due.as_nanos() + step / 2) / step * step)
+}
+
 /// Says whom a route's own check concerns.
 pub(super) fn scope(lanes: &[Lane], lane: usize) -> String {
     match lanes[lane].routes.as_slice() {
@@ -187,4 +194,5 @@ fn predecessor(old: &[Lane], new: &[Lane], at: usize) -> Option<usize> {
 
 /// The longest interval for a backend that has not begun to listen yet.
 const EAGER: Duration = Duration::from_secs(1);
+const COARSEST_GRID: Duration = Duration::from_millis(100);
 const AFTER_SKIP: Duration = Duration::from_millis(100);

@@ -1,7 +1,9 @@
 //! Hands the checks that are due to the shards in turn, and takes their verdicts.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
 use rand::Rng;
 use tokio::sync::oneshot;
@@ -20,6 +22,8 @@ pub(super) struct Checks {
     /// Never holds more than `running`.
     results: (Sender<Done>, Receiver<Done>),
     running: usize,
+    /// Those of `running` that have no verdict yet.
+    unanswered: Arc<AtomicUsize>,
     /// Further checks wait, and those longest due go first.
     most_running: usize,
     turn: usize,
@@ -27,7 +31,14 @@ pub(super) struct Checks {
 
 impl Checks {
     pub fn new(handle: Handle) -> Self {
-        Self { handle, results: mpsc::channel(), running: 0, most_running: 1, turn: 0 }
+        Self {
+            handle,
+            results: mpsc::channel(),
+            running: 0,
+            unanswered: Arc::default(),
+            most_running: 1,
+            turn: 0,
+        }
     }
 
     pub fn fit(&mut self, resources: Resources) {
@@ -35,8 +46,10 @@ impl Checks {
         self.most_running = (resources.shards * MOST_PER_SHARD).min(affordable).max(1);
     }
 
-    pub fn next_due(&self, clusters: &Clusters) -> Time {
-        if self.running < self.most_running { clusters.checks.next() } else { Time::NEVER }
+    pub fn next_due(&self, clusters: &Clusters, now: Time) -> Time {
+        let has_room = self.running < self.most_running;
+        let dispatch = if has_room { clusters.checks.next() } else { Time::NEVER };
+        dispatch.min(now.after((self.running > 0).then_some(COLLECTION)))
     }
 
     pub fn collect(&mut self, clusters: &mut Clusters, now: Time, rng: &mut impl Rng) {
@@ -88,9 +101,14 @@ impl Checks {
 
     fn check(&self, cluster: ClusterId, due: DueCheck, probe: Arc<Probe>, started: Time) -> Check {
         let (results, handle, ticket) = (self.results.0.clone(), self.handle.clone(), due.ticket);
+        let unanswered = Arc::clone(&self.unanswered);
+        unanswered.fetch_add(1, Ordering::AcqRel);
         Check::new(probe, due.backend, move |verdict| {
+            let is_urgent = verdict != Verdict::Passed;
             let _ = results.send(Done { cluster, ticket, started, verdict });
-            handle.wake();
+            if unanswered.fetch_sub(1, Ordering::AcqRel) == 1 || is_urgent {
+                handle.wake();
+            }
         })
     }
 
@@ -107,6 +125,8 @@ struct Done {
     verdict: Verdict,
 }
 
+/// Only a failure or the last verdict wakes the thread. A pass waits this long at most.
+const COLLECTION: Duration = Duration::from_millis(50);
 const MOST_PER_SHARD: usize = 256;
 /// Checks may use one in this many of the process's descriptors.
 const DESCRIPTORS_PER_CHECK: usize = 8;

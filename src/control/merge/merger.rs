@@ -69,9 +69,10 @@ impl Merger {
     }
 
     fn time_to_sleep(&self) -> Duration {
-        let due = self.clusters.ticks.next().min(self.checks.next_due(&self.clusters));
+        let now = read_clock();
+        let due = self.clusters.ticks.next().min(self.checks.next_due(&self.clusters, now));
         let has_leftovers = self.postman.has_unsent() || self.lost_events > 0;
-        (due - read_clock()).min(if has_leftovers { TICK } else { Duration::MAX })
+        (due - now).min(if has_leftovers { TICK } else { Duration::MAX })
     }
 
     fn turn(&mut self, messages: impl Iterator<Item = Message>) {
