@@ -21,7 +21,7 @@ fn follows_the_balancer_through_a_restart_and_gives_the_terminal_back() {
     };
     let proxy = Proxy::start(&config("first"));
     let Some(terminal) = watch(&proxy, 100, 24) else { return };
-    assert_has(&terminal.wait_for("healthy"), &["SHARD", "cluster app", "first", "is serving"]);
+    assert_has(&terminal.wait_for("is serving"), &["SHARD", "cluster app", "first", "healthy"]);
 
     let rate = || {
         let screen = terminal.screen();
