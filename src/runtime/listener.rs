@@ -7,6 +7,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use super::Socket;
 use super::operation::Operation;
 
@@ -16,12 +18,19 @@ pub struct Listener {
     accepts: VecDeque<Operation>,
     accepted_this_turn: usize,
     is_stopping: bool,
+    last_accepts_left: usize,
 }
 
 impl Listener {
     /// `fd` listens, and is in blocking mode: older kernels fail a ring's accept otherwise.
     pub fn new(fd: Arc<OwnedFd>) -> Self {
-        Self { fd, accepts: VecDeque::new(), accepted_this_turn: 0, is_stopping: false }
+        Self {
+            fd,
+            accepts: VecDeque::new(),
+            accepted_this_turn: 0,
+            is_stopping: false,
+            last_accepts_left: MAX_LAST_ACCEPTS,
+        }
     }
 
     /// Where clients speak first, has the kernel hold a connection for up to a second until it has
@@ -51,23 +60,39 @@ impl Listener {
             }
         }
         if self.is_stopping {
+            // The kernel wakes one accept for each connection. If that was one that we cancelled,
+            // whoever else accepts on this socket has not been told, so we have to take it.
+            if self.accepts.is_empty() && self.last_accepts_left > 0 && self.has_queue() {
+                self.last_accepts_left -= 1;
+                self.start_accept(cx);
+                self.accepts.iter().for_each(Operation::cancel);
+            }
             return if self.accepts.is_empty() { Poll::Ready(None) } else { Poll::Pending };
         }
         let wanted = (2 * std::mem::take(&mut self.accepted_this_turn)).clamp(1, MAX_ACCEPTS);
         while self.accepts.len() < wanted {
-            let mut accept = Operation::accept(Arc::clone(&self.fd));
-            // It cannot be ready before the turn ends; this only leaves the waker.
-            let _ = accept.poll(cx);
-            self.accepts.push_back(accept);
+            self.start_accept(cx);
         }
         Poll::Pending
     }
 
-    /// Asks for no more. Connections that the kernel has already handed over still come out.
+    /// Asks for no more. Connections that are already waiting still come out.
     pub fn stop(&mut self) {
         if !std::mem::replace(&mut self.is_stopping, true) {
             self.accepts.iter().for_each(Operation::cancel);
         }
+    }
+
+    fn start_accept(&mut self, cx: &mut Context<'_>) {
+        let mut accept = Operation::accept(Arc::clone(&self.fd));
+        // It cannot be ready before the turn ends; this only leaves the waker.
+        let _ = accept.poll(cx);
+        self.accepts.push_back(accept);
+    }
+
+    fn has_queue(&self) -> bool {
+        let mut fds = [PollFd::new(&self.fd, PollFlags::IN)];
+        poll(&mut fds, Some(&Timespec::default())) == Ok(1)
     }
 
     fn take_finished(&mut self, cx: &mut Context<'_>) -> Option<io::Result<(Socket, SocketAddr)>> {
@@ -89,3 +114,5 @@ impl Listener {
 /// Errors that say nothing about the listener.
 const PASSING: [i32; 4] = [libc::ECANCELED, libc::EINTR, libc::EAGAIN, libc::ECONNABORTED];
 const MAX_ACCEPTS: usize = 32;
+/// A queue that outlasts this is being fed, and new arrivals wake the others.
+const MAX_LAST_ACCEPTS: usize = 256;

@@ -129,6 +129,24 @@ fn a_socket_of_small_messages_still_pushes_back_on_a_flood() {
 }
 
 #[test]
+fn a_listener_that_stops_strands_no_connection() {
+    on_both(|| async {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut listener = Listener::new(std::sync::Arc::new(listener.into()));
+        let soon = now() + Duration::from_nanos(1);
+        assert!(until(soon, poll_fn(|cx| listener.poll_accept(cx))).await.is_none());
+        let clients = [(); 3].map(|()| std::net::TcpStream::connect(address).unwrap());
+        listener.stop();
+        let mut accepted = 0;
+        while let Some(connection) = poll_fn(|cx| listener.poll_accept(cx)).await {
+            accepted += usize::from(connection.is_ok());
+        }
+        assert_eq!(accepted, clients.len());
+    });
+}
+
+#[test]
 fn a_timer_keeps_only_its_last_deadline() {
     on_both(|| async {
         let mut timer = Timer::new();
