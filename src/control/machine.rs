@@ -31,6 +31,15 @@ pub fn raise_limits() {
     }
 }
 
+/// Has the kernel make room for descriptors now. Once there are threads, each doubling of its table
+/// waits for an RCU grace period, which would stall a shard for milliseconds in the midst of a surge.
+pub fn reserve_descriptors() {
+    raise_limits();
+    let count = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MOST_RESERVED);
+    // The table keeps its size when the copy is closed. Failing leaves it to grow as needed.
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), count as i32 - 1);
+}
+
 pub fn check_descriptors(resources: Resources, addresses: usize) -> anyhow::Result<()> {
     let limit = resources.descriptors;
     let needed = SPARE_DESCRIPTORS + resources.shards * (DESCRIPTORS_PER_SHARD + addresses);
@@ -86,6 +95,8 @@ fn cgroup_memory(membership: &str, root: &Path) -> Option<u64> {
     files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }
 
+/// A mebibyte of the kernel's memory.
+const MOST_RESERVED: u64 = 128 << 10;
 const FEATURES_VARIABLE: &str = "SHARDGATE_KERNEL_FEATURES";
 const DESCRIPTORS_PER_SHARD: usize = 24;
 /// For control, its files and the admin server's clients.

@@ -133,3 +133,12 @@ fn an_access_log_that_cannot_be_opened_is_named() {
     let config = format!("access_log.path = 'no/such/access.log'\n{}", to(&Port::reserve()));
     assert_has(&refused(&mut Proxy::command(&Dir::new(), &config)), &["no/such/access.log"]);
 }
+
+#[test]
+fn the_table_of_descriptors_has_its_full_size_from_the_start() {
+    let dir = Dir::new();
+    let mut command = with_limit("-n 4096", &dir, &to(&Backend::named("a")));
+    let proxy = Proxy::launch(&dir, &mut command).ready();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", proxy.pid())).unwrap();
+    assert_has(&status, &["FDSize:\t4096\n"]);
+}
