@@ -64,12 +64,19 @@ impl<'a> Call<'a> {
     ) -> Poll<Result<Leg<'a>, Failure>> {
         let Some(call) = &mut self.core else { return Poll::Pending };
         let rng = &self.cluster.context.rng;
-        match self.cluster.decide(|local| local.next(call, now(), &mut *rng.borrow_mut())) {
+        let step = self.cluster.decide(|local| {
+            let step = local.next(call, now(), &mut *rng.borrow_mut());
+            // Before the notices are read, as the very call that says to wait may also give a turn.
+            if matches!(step, Step::Wait { .. }) {
+                self.has_waited = true;
+                self.cluster.waiting.borrow_mut().insert(self.token, cx.waker().clone());
+            }
+            step
+        });
+        match step {
             Step::Send(attempt) => Poll::Ready(self.start(attempt, summary)),
             Step::Refuse(refusal) => Poll::Ready(Err(Failure::Refused(refusal))),
             Step::Wait { until } => {
-                self.has_waited = true;
-                self.cluster.waiting.borrow_mut().insert(self.token, cx.waker().clone());
                 // Time stands still within a turn, so a wait that is over asks again in the next.
                 let _ = timer.poll_until(until.max(Time::from_nanos(now().as_nanos() + 1)), cx);
                 Poll::Pending
