@@ -10,8 +10,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -62,35 +61,40 @@ async fn metrics(State(control): Shared) -> impl IntoResponse {
 
 async fn status(State(control): Shared) -> Response {
     let _turn = HEAVY.acquire().await;
-    let status = control.status().await;
-    blocking(move || Json(status).into_response()).await
+    large_json(control.status().await).await
 }
 
 /// A count that is not known yet is an error, so that a poller such as KEDA does not act on it.
 async fn autoscale(State(control): Shared, Path(cluster): Path<String>) -> Response {
-    let _turn = HEAVY.acquire().await;
-    match control.status().await["clusters"][cluster]["autoscale"].take() {
-        Value::Null => {
+    match control.services_status().scaling.remove(&cluster) {
+        None => {
             (StatusCode::NOT_FOUND, "no cluster of this name has `autoscale`\n").into_response()
         }
-        status if status["desired"].is_null() => {
+        Some(status) if status.desired.is_none() => {
             (StatusCode::SERVICE_UNAVAILABLE, "the instances have not been counted yet\n")
                 .into_response()
         }
-        status => Json(status).into_response(),
+        Some(status) => Json(status).into_response(),
     }
 }
 
 async fn histogram(State(control): Shared) -> Response {
     let _turn = HEAVY.acquire().await;
-    let histograms = control.histograms().await;
-    blocking(move || Json(histograms).into_response()).await
+    large_json(control.histograms().await).await
 }
 
 async fn spectra(State(control): Shared) -> Response {
     let _turn = HEAVY.acquire().await;
     let histograms = control.histograms().await;
     blocking(move || Json(Spectra::from(histograms)).into_response()).await
+}
+
+/// Off the control thread, and into a `Vec`, which takes small writes faster than `Json`'s buffer.
+async fn large_json(document: impl Serialize + Send + 'static) -> Response {
+    match blocking(move || serde_json::to_vec(&document)).await {
+        Ok(json) => ([(CONTENT_TYPE, "application/json")], json).into_response(),
+        Err(error) => Refusal::Failed(error.to_string()).into_response(),
+    }
 }
 
 /// The text is not given out: it may hold secrets.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::client::Admin;
-use super::view::{Snapshot, View};
+use super::view::View;
 use super::watch;
 
 #[derive(Debug, clap::Args)]
@@ -20,12 +20,12 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self) -> anyhow::Result<()> {
-        let document: Value = self.admin.get("/status").await?;
+        let admin = &self.admin;
         match (self.watch, self.json) {
-            (true, true) => watch::documents(&self.admin, document).await,
-            (true, false) => watch::show(&self.admin, Snapshot::new(document)?).await,
-            (false, true) => super::print(serde_json::to_string_pretty(&document)?),
-            (false, false) => super::print(View::totals(&Snapshot::new(document)?).whole()),
+            (true, true) => watch::documents(admin, admin.get("/status").await?).await,
+            (true, false) => watch::show(admin, admin.get("/status").await?).await,
+            (false, true) => super::print(format!("{:#}", admin.get::<Value>("/status").await?)),
+            (false, false) => super::print(View::totals(&admin.get("/status").await?).whole()),
         }
     }
 }

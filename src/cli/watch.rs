@@ -12,10 +12,11 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::client::Admin;
 use super::screen::{Interruption, Screen, say};
 use super::table::first_line;
-use super::view::{Snapshot, View};
+use super::view::View;
+use crate::control::status::Status;
 
 /// Outlasts the balancer: it says that the connection is lost, and carries on when that is back.
-pub async fn show(admin: &Admin, first: Snapshot) -> Result<()> {
+pub async fn show(admin: &Admin, first: Status) -> Result<()> {
     let mut interruption = Interruption::catch()?;
     let screen = Screen::is_available().then(Screen::open).transpose()?;
     interruption.unless(follow(admin, first, screen.as_ref())).await.map(drop)
@@ -33,7 +34,7 @@ pub async fn documents(admin: &Admin, mut document: Value) -> Result<()> {
     interruption.unless::<()>(printing).await.map(drop)
 }
 
-async fn follow(admin: &Admin, first: Snapshot, screen: Option<&Screen>) -> Result<()> {
+async fn follow(admin: &Admin, first: Status, screen: Option<&Screen>) -> Result<()> {
     let mut watch = Watch { now: first, before: None, failure: None };
     let (mut resized, mut ticks) = (signal(SignalKind::window_change())?, interval(INTERVAL));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -51,20 +52,19 @@ async fn follow(admin: &Admin, first: Snapshot, screen: Option<&Screen>) -> Resu
 }
 
 struct Watch {
-    now: Snapshot,
-    before: Option<Snapshot>,
+    now: Status,
+    before: Option<Status>,
     failure: Option<String>,
 }
 
 impl Watch {
     async fn update(&mut self, admin: &Admin) {
-        let request = admin.get_within("/status", PATIENCE);
-        match request.await.and_then(Snapshot::new) {
+        match admin.get_within("/status", PATIENCE).await {
             Ok(next) => {
                 (self.before, self.failure) = (Some(mem::replace(&mut self.now, next)), None);
             }
             Err(error) => {
-                let since = self.now.status.time.strftime("%H:%M:%S");
+                let since = self.now.time.strftime("%H:%M:%S");
                 let line = format!("LOST since {since} UTC: {}", first_line(&error.to_string()));
                 self.failure = Some(style(line).red().reverse().to_string());
             }

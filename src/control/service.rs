@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
+use super::status::Services;
 use super::{Journal, merge};
 use crate::metrics::Exposition;
 use crate::shard::Plan;
@@ -24,8 +25,8 @@ pub trait Service: Send + Sync {
         true
     }
 
-    /// Adds to the `/status` document, at its top or under `clusters.NAME`.
-    fn status(&self, _status: &mut Value) {}
+    /// Fills in its part of `/status`.
+    fn status(&self, _status: &mut Services) {}
 
     fn metrics(&self, _out: &mut Exposition) {}
 

@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
-use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 pub use self::backend::Backend;
@@ -23,8 +22,9 @@ pub use self::script::{ACTS, Act};
 use self::script::{BOOT, Cue, FIRST_BACKENDS, USUAL_RATE};
 pub use self::tally::{Counts, Tally};
 use crate::config::{Format, Source};
+use crate::control::status::ScalingStatus;
 use crate::control::{Context, Control, Entry, Options, Origin, Role, Service};
-use crate::{admin, cluster, scaling};
+use crate::{admin, cluster};
 
 pub struct Settings {
     pub admin: SocketAddr,
@@ -111,11 +111,9 @@ impl Demo {
     }
 
     async fn fleet(&self) -> anyhow::Result<Fleet> {
-        let cluster = self.control.status().await["clusters"]["app"].take();
-        let fleet = cluster::Status::deserialize(&cluster).and_then(|status| {
-            let scaling = scaling::Status::deserialize(&cluster["autoscale"])?;
-            Ok(Fleet { cluster: status, scaling })
-        });
+        let cluster = self.control.status().await.clusters.swap_remove("app");
+        let fleet =
+            cluster.and_then(|it| Some(Fleet { cluster: it.balancer, scaling: it.autoscale? }));
         fleet.context("the demo's cluster has been removed")
     }
 
@@ -144,7 +142,7 @@ pub struct Outcome {
 
 struct Fleet {
     cluster: cluster::Status,
-    scaling: scaling::Status,
+    scaling: ScalingStatus,
 }
 
 impl Fleet {

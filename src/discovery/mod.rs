@@ -12,12 +12,10 @@ mod members;
 mod target;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
@@ -25,6 +23,7 @@ use self::dns::Resolver;
 use self::follower::{Follower, Source};
 use self::members::Members;
 use crate::config::{self, Config, KeyPath, Problem};
+use crate::control::status::{DiscoveryStatus, Services};
 use crate::control::{Context, Service, lock};
 use crate::metrics::Exposition;
 use crate::shard::Plan;
@@ -39,6 +38,10 @@ pub struct Discovery {
 impl Discovery {
     pub fn new(context: Context) -> Self {
         Self { context, clusters: Mutex::default(), inherited: Mutex::default() }
+    }
+
+    fn statuses(&self) -> BTreeMap<String, DiscoveryStatus> {
+        lock(&self.clusters).iter().map(|(name, one)| (name.clone(), one.status())).collect()
     }
 
     fn follow(
@@ -100,16 +103,12 @@ impl Service for Discovery {
         lock(&self.clusters).values().all(|followed| followed.started.load(Ordering::Relaxed))
     }
 
-    fn status(&self, status: &mut Value) {
-        for (name, followed) in lock(&self.clusters).iter() {
-            let Some(cluster) = status["clusters"].get_mut(name) else { continue };
-            cluster["discovery"] = json!(followed.status());
-        }
+    fn status(&self, status: &mut Services) {
+        status.discovery = self.statuses();
     }
 
     fn metrics(&self, out: &mut Exposition) {
-        let all: Vec<_> =
-            lock(&self.clusters).iter().map(|(name, one)| (name.clone(), one.status())).collect();
+        let all = self.statuses();
         let each = || {
             all.iter().map(|(name, one)| ([("cluster", &**name), ("source", &*one.source)], one))
         };
@@ -128,23 +127,6 @@ impl Service for Discovery {
 
     fn import(&self, state: Value) {
         *lock(&self.inherited) = serde_json::from_value(state).unwrap_or_default();
-    }
-}
-
-/// A cluster's `discovery` in `/status`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Status {
-    pub source: String,
-    pub age_seconds: f64,
-    pub error: Option<String>,
-    pub errors: u64,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let age = humantime::format_duration(Duration::from_secs(self.age_seconds as u64));
-        write!(f, "{} discovery, age {age}", self.source)?;
-        self.error.iter().try_for_each(|error| write!(f, "; FAILING: {error}"))
     }
 }
 
@@ -172,13 +154,13 @@ struct Followed {
 
 impl Followed {
     /// The age is that of the stalest part. What was never confirmed is as old as the follower.
-    fn status(&self) -> Status {
+    fn status(&self) -> DiscoveryStatus {
         let members = lock(&self.members);
         let can_go_stale = !matches!(self.source, Source::Listed(_));
         let listed = can_go_stale.then_some(members.listed.confirmed);
         let parts = members.hosts.values().map(|host| host.confirmed).chain(listed);
         let oldest = parts.map(|time| time.unwrap_or(self.since)).min().unwrap_or(self.since);
-        Status {
+        DiscoveryStatus {
             source: self.source.kind().into(),
             age_seconds: oldest.elapsed().unwrap_or_default().as_millis() as f64 / 1e3,
             error: members.error().map(Into::into),

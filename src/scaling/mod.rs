@@ -3,10 +3,10 @@
 mod driver;
 mod history_file;
 pub mod keeper;
+mod metrics;
 mod process_table;
 mod scaler;
 mod source;
-mod status;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -17,12 +17,11 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use self::status::{Dated, InstanceStatus, Status};
-
 use self::driver::Processes;
 use self::scaler::{Legacy, Order, Scaler, Shared};
 use crate::config::autoscale::{Autoscale, Driver};
 use crate::config::{Cluster, Config, StoreAccess};
+use crate::control::status::{ScalingStatus, Services};
 use crate::control::{Context, Service, lock, merge};
 use crate::event::{Event, Severity};
 use crate::metrics::Exposition;
@@ -54,7 +53,7 @@ impl Scaling {
         Running { setup, orders, shared, processes }
     }
 
-    fn statuses(&self) -> Vec<(String, Status)> {
+    fn statuses(&self) -> BTreeMap<String, ScalingStatus> {
         let running = lock(&self.running);
         running.iter().map(|(name, running)| (name.clone(), running.status())).collect()
     }
@@ -93,17 +92,12 @@ impl Service for Scaling {
             .all(Processes::has_settled)
     }
 
-    fn status(&self, document: &mut Value) {
-        for (name, status) in self.statuses() {
-            if let Some(cluster) = document["clusters"].get_mut(&name) {
-                cluster["desired_replicas"] = json!(status.desired);
-                cluster["autoscale"] = json!(status);
-            }
-        }
+    fn status(&self, status: &mut Services) {
+        status.scaling = self.statuses();
     }
 
     fn metrics(&self, out: &mut Exposition) {
-        status::expose(&self.statuses(), out);
+        metrics::expose(&self.statuses(), out);
     }
 
     fn export(&self) -> Value {
@@ -169,9 +163,9 @@ impl Running {
         });
     }
 
-    fn status(&self) -> Status {
+    fn status(&self) -> ScalingStatus {
         let instances = self.processes.as_ref().map(Processes::describe).unwrap_or_default();
-        Status { instances, ..lock(&self.shared).status.clone() }
+        ScalingStatus { instances, ..lock(&self.shared).status.clone() }
     }
 
     fn legacy(&self) -> Legacy {

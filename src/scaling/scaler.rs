@@ -12,12 +12,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::driver::{Bequeathed, Count, Driver, Processes};
 use super::history_file::HistoryFile;
 use super::source::{Meter, Sources};
-use super::{Dated, Post, Setup, Status};
+use super::{Post, Setup};
 use crate::autoscale::{Autoscaler, Decision, Fleet, History, Observation};
 use crate::balance::State;
 use crate::cluster;
 use crate::config::autoscale;
 use crate::control::lock;
+use crate::control::status::{Dated, ScalingStatus};
 use crate::runtime::read_clock;
 
 pub(super) struct Scaler {
@@ -33,7 +34,7 @@ pub(super) struct Scaler {
 impl Scaler {
     pub(super) fn new(setup: Arc<Setup>, post: Post, mut legacy: Legacy) -> Self {
         let driver = Driver::new(&setup, &post, &mut legacy);
-        let shared = Arc::new(Mutex::new(Shared { status: Status::default(), legacy }));
+        let shared = Arc::new(Mutex::new(Shared { status: ScalingStatus::default(), legacy }));
         let scaler =
             Self { sources: Sources::new(&setup), count: None, setup, post, driver, shared };
         scaler.show_settings();
@@ -256,7 +257,7 @@ pub(super) enum Order {
 }
 
 pub(super) struct Shared {
-    pub(super) status: Status,
+    pub(super) status: ScalingStatus,
     pub(super) legacy: Legacy,
 }
 

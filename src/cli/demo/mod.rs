@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use self::story::Story;
 use super::screen::{Interruption, Screen, say};
-use super::view::{Snapshot, View, paragraphs};
+use super::view::{View, paragraphs};
 use crate::demo::{self, Settings};
 
 #[derive(Debug, clap::Args)]
@@ -68,7 +68,7 @@ async fn present(demo: &demo::Demo, interruption: &mut Interruption) -> Result<(
     if is_live {
         super::print(story.lines().join("\n"))?;
     }
-    let snapshot = Snapshot::new(demo.control.status().await)?;
+    let snapshot = demo.control.status().await;
     super::print(format!("\n{}", story.summary(&View::totals(&snapshot))))?;
     if is_live && is_over {
         super::print(format!(
@@ -90,7 +90,7 @@ async fn show(demo: &demo::Demo, title: &str, story: &RefCell<Story>) -> Result<
         if snapshots.len() > FRAMES_PER_RATE {
             snapshots.pop_front();
         }
-        let now = Snapshot::new(demo.control.status().await)?;
+        let now = demo.control.status().await;
         screen.draw(|height, width| {
             let story =
                 story.borrow().latest((height / 3).max(height.saturating_sub(LOWER_LINES)), width);

@@ -2,16 +2,13 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
-use serde_json::Value;
-
 use super::{Counting, Tone, more, painted, worst};
 use crate::balance::{BackendStatus, State};
 use crate::cli::table::{latency, table};
 use crate::cluster::{Counts, Status};
+use crate::control::status::{ClusterStatus, DiscoveryStatus, ScalingStatus};
 use crate::http::Criticality;
 use crate::policy::breaker;
-use crate::{discovery, scaling};
 
 pub(super) struct Cluster<'a> {
     /// The worst that there is in it.
@@ -21,19 +18,19 @@ pub(super) struct Cluster<'a> {
     backends: Vec<&'a BackendStatus>,
     counts_before: Counts,
     backends_before: HashMap<&'a str, &'a BackendStatus>,
-    discovery: Option<discovery::Status>,
-    scaling: Option<scaling::Status>,
+    discovery: Option<&'a DiscoveryStatus>,
+    scaling: Option<&'a ScalingStatus>,
     counting: Counting,
 }
 
 impl<'a> Cluster<'a> {
     pub(super) fn new(
         name: &'a str,
-        status: &'a Status,
-        before: Option<&'a Status>,
-        document: &Value,
+        now: &'a ClusterStatus,
+        before: Option<&'a ClusterStatus>,
         counting: Counting,
     ) -> Self {
+        let (status, before) = (&now.balancer, before.map(|before| &before.balancer));
         let backends_before = before.into_iter().flat_map(|before| &before.balance.backends);
         let mut backends: Vec<_> = status.balance.backends.iter().collect();
         // The shorter first, so that app-10 follows app-9.
@@ -45,8 +42,8 @@ impl<'a> Cluster<'a> {
             backends,
             counts_before: before.map(|before| before.counts).unwrap_or_default(),
             backends_before: backends_before.map(|backend| (&*backend.address, backend)).collect(),
-            discovery: Deserialize::deserialize(&document["discovery"]).ok(),
-            scaling: Deserialize::deserialize(&document["autoscale"]).ok(),
+            discovery: now.discovery.as_ref(),
+            scaling: now.autoscale.as_ref(),
             counting,
         };
         let lines = cluster.heading().into_iter().chain(cluster.sources()).map(|line| line.0);
@@ -141,7 +138,7 @@ impl<'a> Cluster<'a> {
             lines.push((tone, source.to_string()));
         }
         if let Some(scaling) = &self.scaling {
-            let scaling::Status { driver, min, max, ready, pending, .. } = scaling;
+            let ScalingStatus { driver, min, max, ready, pending, .. } = scaling;
             let counts = format!(
                 "autoscale {}: {} desired, {ready} ready, {pending} pending; {min} to {max}, \
                  driver {driver}{}",

@@ -5,29 +5,13 @@ mod cluster;
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use anyhow::Context;
 use console::style;
-use serde::Deserialize;
-use serde_json::Value;
 
 use self::cluster::Cluster;
 use super::table::{first_line, latency, printable, table};
 use crate::control::status::{ShardStatus, Status};
 use crate::control::{Entry, Phase};
 use crate::event::Severity;
-
-pub struct Snapshot {
-    pub status: Status,
-    /// It also has what discovery and the autoscaler add.
-    document: Value,
-}
-
-impl Snapshot {
-    pub fn new(document: Value) -> anyhow::Result<Self> {
-        let status = Status::deserialize(&document);
-        Ok(Self { status: status.context("this is not this version's /status")?, document })
-    }
-}
 
 /// Each part takes the most `rows` that a table may have, and keeps the worst of a longer one.
 pub struct View<'a> {
@@ -39,25 +23,24 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     /// All since the start.
-    pub fn totals(now: &'a Snapshot) -> Self {
+    pub fn totals(now: &'a Status) -> Self {
         Self::new(now, None, Counting::Totals)
     }
 
     /// Rates since `before`, or else since the start, and the latency of the last ten seconds.
-    pub fn live(now: &'a Snapshot, before: Option<&'a Snapshot>) -> Self {
-        let before = before.map(|before| &before.status);
-        let before = before.filter(|before| before.started_at == now.status.started_at);
-        let since = before.map_or(now.status.started_at, |before| before.time);
-        let seconds = now.status.time.duration_since(since).as_secs_f64().max(0.001);
+    pub fn live(now: &'a Status, before: Option<&'a Status>) -> Self {
+        let before = before.filter(|before| before.started_at == now.started_at);
+        let since = before.map_or(now.started_at, |before| before.time);
+        let seconds = now.time.duration_since(since).as_secs_f64().max(0.001);
         Self::new(now, before, Counting::Rates { seconds })
     }
 
-    fn new(now: &'a Snapshot, before: Option<&'a Status>, counting: Counting) -> Self {
-        let clusters = now.status.clusters.iter().map(|(name, status)| {
+    fn new(now: &'a Status, before: Option<&'a Status>, counting: Counting) -> Self {
+        let clusters = now.clusters.iter().map(|(name, status)| {
             let before = before.and_then(|before| before.clusters.get(name));
-            Cluster::new(name, status, before, &now.document["clusters"][name], counting)
+            Cluster::new(name, status, before, counting)
         });
-        Self { now: &now.status, before, counting, clusters: clusters.collect() }
+        Self { now, before, counting, clusters: clusters.collect() }
     }
 
     pub fn whole(&self) -> String {

@@ -10,6 +10,7 @@ use redis::{AsyncConnectionConfig, RedisError, RedisResult, Script};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::StoreAccess;
+use crate::control::status::StoreStatus;
 use crate::control::{Journal, lock};
 use crate::event::{Event, Severity};
 use crate::policy::rate_limit::{Grant, Link, Rate};
@@ -106,18 +107,18 @@ impl Client {
 
     fn report(&self, error: Option<String>) {
         self.link.set_up(error.is_none(), read_clock());
-        let state = error.map_or(State::Up, State::Down);
+        let state = error.map_or(StoreStatus::Up, |reason| StoreStatus::Down { reason });
         let before = std::mem::replace(&mut *lock(&self.health.state), state.clone());
         let name = &self.name;
         self.journal.record(match (before, state) {
-            (State::Down(_), State::Up) => {
+            (StoreStatus::Down { .. }, StoreStatus::Up) => {
                 let message =
                     format!("store {name} is back; its rate limits hold across the fleet");
                 Event::new(Severity::Info, "store_up", message)
             }
-            (State::Connecting | State::Up, State::Down(error)) => {
+            (StoreStatus::Connecting | StoreStatus::Up, StoreStatus::Down { reason }) => {
                 let message = format!(
-                    "store {name} is down ({error}); until it is back, its rate limits hold for \
+                    "store {name} is down ({reason}); until it is back, its rate limits hold for \
                      this process alone"
                 );
                 Event::new(Severity::Warning, "store_down", message)
@@ -129,16 +130,8 @@ impl Client {
 
 #[derive(Default)]
 pub(super) struct Health {
-    pub state: Mutex<State>,
+    pub state: Mutex<StoreStatus>,
     pub calls: AtomicU64,
-}
-
-#[derive(Clone, Default, PartialEq)]
-pub(super) enum State {
-    #[default]
-    Connecting,
-    Up,
-    Down(String),
 }
 
 static LEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));

@@ -10,7 +10,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
-use self::client::{Client, Health, State};
+use self::client::{Client, Health};
+use super::status::{Services, StoreStatus};
 use super::{Context, Journal, Service, lock};
 use crate::config::StoreAccess;
 use crate::metrics::Exposition;
@@ -74,16 +75,12 @@ impl Service for Stores {
 
     fn is_ready(&self) -> bool {
         let current = lock(&self.current);
-        current.stores.values().all(|store| *lock(&store.health.state) != State::Connecting)
+        current.stores.values().all(|store| *lock(&store.health.state) != StoreStatus::Connecting)
     }
 
-    fn status(&self, status: &mut Value) {
+    fn status(&self, status: &mut Services) {
         for (name, store) in &lock(&self.current).stores {
-            status["stores"][name] = match &*lock(&store.health.state) {
-                State::Connecting => json!({ "state": "connecting" }),
-                State::Up => json!({ "state": "up" }),
-                State::Down(reason) => json!({ "state": "down", "reason": reason }),
-            };
+            status.stores.insert(name.clone(), lock(&store.health.state).clone());
         }
     }
 
@@ -95,7 +92,7 @@ impl Service for Stores {
             .int(&[], table.evictions());
         let mut up = out.gauge("store_up", "Whether a store's rate limits hold across the fleet");
         for (name, store) in stores {
-            up.int(&[("store", name)], u64::from(*lock(&store.health.state) == State::Up));
+            up.int(&[("store", name)], u64::from(*lock(&store.health.state) == StoreStatus::Up));
         }
         let mut calls = out.counter("store_calls_total", "Calls made to a rate limit store");
         for (name, store) in stores {

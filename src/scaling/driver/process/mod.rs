@@ -18,9 +18,9 @@ use self::recipe::Recipe;
 use super::Count;
 use crate::balance::{BackendStatus, State};
 use crate::config::autoscale::{Driver, Process};
+use crate::control::status::InstanceStatus;
 use crate::control::{blocking, lock};
 use crate::scaling::process_table::ProcessTable;
-use crate::scaling::status::InstanceStatus;
 use crate::scaling::{Post, Setup};
 
 #[derive(Clone)]

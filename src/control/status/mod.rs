@@ -1,5 +1,7 @@
 //! The documents behind `/status` and `/histogram`.
 
+mod services;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,8 +9,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+pub use self::services::*;
 use super::{Control, Entry, Loaded, Phase, Role, blocking, lock};
 use crate::cluster;
 use crate::config::ListenerProtocol;
@@ -37,8 +39,23 @@ pub struct Status {
     pub shards: Vec<ShardStatus>,
     /// Only those that have had a request.
     pub routes: Vec<RouteStatus>,
-    pub clusters: IndexMap<String, cluster::Status>,
+    pub clusters: IndexMap<String, ClusterStatus>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stores: BTreeMap<String, StoreStatus>,
     pub events: Vec<Entry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    #[serde(flatten)]
+    pub balancer: cluster::Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub discovery: Option<DiscoveryStatus>,
+    /// With `autoscale`: its `desired`, which is null until the fleet has been counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub desired_replicas: Option<Option<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<ScalingStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -113,11 +130,15 @@ pub struct ShardHistograms {
 }
 
 impl Control {
-    /// A [`Status`], with what each service adds to it.
-    pub async fn status(self: &Arc<Self>) -> Value {
+    pub async fn status(self: &Arc<Self>) -> Status {
         self.shards.collect().await;
         let (control, clusters) = (Arc::clone(self), self.merge.status().await);
-        let mut status = blocking(move || serde_json::json!(control.describe(clusters))).await;
+        let services = self.services_status();
+        blocking(move || control.describe(clusters, services)).await
+    }
+
+    pub fn services_status(&self) -> Services {
+        let mut status = Services::default();
         self.services.iter().for_each(|service| service.status(&mut status));
         status
     }
@@ -146,7 +167,7 @@ impl Control {
         }
     }
 
-    fn describe(&self, clusters: IndexMap<String, cluster::Status>) -> Status {
+    fn describe(&self, clusters: IndexMap<String, cluster::Status>, services: Services) -> Status {
         let (loaded, totals, now) = (self.loaded(), self.shards.totals(), read_clock());
         let (stuck, sockets) = (self.shards.stuck(), self.sockets.borrow().clone());
         let shards = totals.shards.iter().enumerate().map(|(id, shard)| ShardStatus {
@@ -158,6 +179,12 @@ impl Control {
             let (route, cluster) = loaded.names.of(*series)?;
             let codes = counts.codes.clone();
             Some(RouteStatus { route: route.into(), cluster: cluster.into(), codes })
+        });
+        let Services { stores, mut discovery, mut scaling } = services;
+        let clusters = clusters.into_iter().map(|(name, balancer)| {
+            let (discovery, autoscale) = (discovery.remove(&name), scaling.remove(&name));
+            let desired_replicas = autoscale.as_ref().map(|autoscale| autoscale.desired);
+            (name, ClusterStatus { balancer, discovery, desired_replicas, autoscale })
         });
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -175,7 +202,8 @@ impl Control {
             total: Traffic::of(&totals.shards, now),
             shards: shards.collect(),
             routes: routes.collect(),
-            clusters,
+            clusters: clusters.collect(),
+            stores,
             events: self.journal.recent(),
         }
     }
