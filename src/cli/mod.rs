@@ -106,6 +106,9 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<()> {
+    if matches!(command, Command::Run(_) | Command::Demo(_)) {
+        crate::control::claim_resources();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command.run());
     // A read from a file system that hangs must not keep the process alive.

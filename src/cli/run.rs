@@ -48,7 +48,6 @@ impl Run {
                 self.shards,
             )),
         };
-        crate::control::reserve_descriptors();
         let _log = Log::start(self.log_level)?;
         serve(origin).await
     }

@@ -22,19 +22,15 @@ pub fn resources(config: &Config) -> Resources {
     }
 }
 
-/// Raises the soft limits as far as they go.
-pub fn raise_limits() {
+/// Raises the soft limits as far as they go, and has the kernel make room for descriptors. Call it
+/// before there are threads: from then on each doubling of the kernel's table waits for an RCU grace
+/// period, which would stall a shard for milliseconds in the midst of a surge.
+pub fn claim_resources() {
     for resource in [Resource::Nofile, Resource::Memlock] {
         let maximum = getrlimit(resource).maximum;
         // If this is refused, the checks on what we have say what to do.
         let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
     }
-}
-
-/// Has the kernel make room for descriptors now. Once there are threads, each doubling of its table
-/// waits for an RCU grace period, which would stall a shard for milliseconds in the midst of a surge.
-pub fn reserve_descriptors() {
-    raise_limits();
     let count = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MOST_RESERVED);
     // The table keeps its size when the copy is closed. Failing leaves it to grow as needed.
     let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), count as i32 - 1);

@@ -31,7 +31,7 @@ pub use self::journal::{Entry, Journal};
 pub use self::lifecycle::Phase;
 pub use self::load::{Loaded, Origin};
 pub use self::log_writer::{LogWriter, Sink};
-pub use self::machine::reserve_descriptors;
+pub use self::machine::claim_resources;
 pub use self::reload::Push;
 pub use self::service::{Context, Service};
 pub use self::sockets::{Role, Sockets};

@@ -28,9 +28,9 @@ pub struct Options {
 
 impl Control {
     /// Returns once the shards accept. It must be called in a tokio runtime, which it blocks while
-    /// it loads and binds, and which must then run until [`Self::stopped`].
+    /// it loads and binds, and which must then run until [`Self::stopped`]. Call
+    /// [`claim_resources`](super::claim_resources) first.
     pub async fn start(options: Options) -> anyhow::Result<Arc<Self>> {
-        machine::raise_limits();
         let control = match Channel::inherited()? {
             Some(predecessor) => {
                 let started = Self::take_over(options, &predecessor).await;

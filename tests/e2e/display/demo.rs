@@ -52,6 +52,18 @@ fn a_killed_demo_leaves_no_backend() {
 }
 
 #[test]
+fn its_table_of_descriptors_is_as_large_as_a_balancers() {
+    let demo = Process::start(shardgate().arg("demo"));
+    demo.wait_for_start(|| dashboard(&demo.stdout()));
+    let proxy = Proxy::to(&[&Port::reserve()]);
+    let size = |pid: u32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        status.lines().find(|line| line.starts_with("FDSize")).unwrap().to_owned()
+    };
+    assert_eq!(size(demo.pid()), size(proxy.pid()));
+}
+
+#[test]
 fn an_address_that_it_cannot_have_is_refused_with_the_reason() {
     let taken = Listener::start();
     let refusal = |address: &str| run(shardgate().args(["demo", "--admin", address])).failure();
