@@ -19,6 +19,7 @@ mod policy;
 mod problem;
 mod process;
 mod rate_limit;
+mod recipient;
 mod reference;
 mod route;
 mod route_name;
@@ -107,8 +108,14 @@ impl Config {
         let Some(added) = self.references.difference(&local.references).next() else {
             return Ok(());
         };
-        Err(Problem::new(KeyPath::default(), format!("a pushed configuration may not {added}"))
-            .help("name it in the local file first, and reload"))
+        let help = match added {
+            Reference::Send { .. } => {
+                "the local file must send it there first, with the same port, host, TLS and DNS"
+            }
+            _ => "name it in the local file first, and reload",
+        };
+        let message = format!("a pushed configuration may not {added}");
+        Err(Problem::new(KeyPath::default(), message).help(help))
     }
 
     /// Whether a TCP listener sends connections to this cluster.

@@ -25,6 +25,12 @@ pub enum Reference {
     Connect(PathBuf),
     Variable(String),
     Command(Vec<String>),
+    /// `way` stands for all else that decides who receives it, and is only compared.
+    Send {
+        secret: String,
+        to: String,
+        way: String,
+    },
     /// Any other power, as words that complete "may not ...".
     Other(String),
 }
@@ -52,6 +58,7 @@ impl fmt::Display for Reference {
             Self::Connect(path) => write!(f, "connect to the socket {path:?}"),
             Self::Variable(name) => write!(f, "read the environment variable {name:?}"),
             Self::Command(words) => write!(f, "run the command {words:?}"),
+            Self::Send { secret, to, .. } => write!(f, "send {secret} to {to}"),
             Self::Other(power) => f.write_str(power),
         }
     }

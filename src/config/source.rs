@@ -66,6 +66,7 @@ impl Source {
         let mut config = Config { references, ..config? };
         config.name_the_unnamed();
         config.check()?;
+        config.note_recipients();
         Ok(config)
     }
 

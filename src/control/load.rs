@@ -137,9 +137,16 @@ impl Draft {
 /// Keeps a pushed configuration to what the local one allows, and gives it the local one's settings
 /// for the process itself, so that no push can move or open up the admin server.
 fn confine(pushed: Config, mut local: Config, notes: &mut Vec<Problem>) -> Result<Config, Problem> {
+    // An error about a file may quote it, and a link gives a secret's file a second name.
+    let secret = |reference: &Reference| match reference {
+        Reference::Secret(file) => file.canonicalize().ok(),
+        _ => None,
+    };
+    let secrets: Vec<_> = local.references.iter().filter_map(secret).collect();
     let allowed = pushed.references.iter().filter(|reference| {
         let Reference::Read(file) = reference else { return false };
         local.admin.push_directories.iter().any(|directory| is_inside(file, directory))
+            && !file.canonicalize().is_ok_and(|file| secrets.contains(&file))
     });
     local.references.extend(allowed.cloned());
     pushed.stays_within(&local)?;

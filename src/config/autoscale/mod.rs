@@ -99,7 +99,6 @@ impl TryFrom<AutoscaleTable> for Autoscale {
             (None, Some(_)) => Some(HistoryPlace::Directory(".".parse()?)),
             (None, None) => None,
         };
-        table.prometheus.iter().for_each(Prometheus::note_recipient);
         let backlogs = table.backlog.0.into_iter().flat_map(|backlog| backlog.0);
         Ok(Self {
             min: table.min.unwrap_or(1),

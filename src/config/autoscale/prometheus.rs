@@ -4,7 +4,7 @@ use reqwest::{Certificate, Client, Url, redirect};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{Delay, InputFile, KeyPath, Problem, Reference, Secret, read_authorities};
+use crate::config::{Delay, InputFile, KeyPath, Problem, Secret, read_authorities};
 
 /// The server that answers each `query`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -50,18 +50,6 @@ impl Prometheus {
             }
         };
         Ok((builder.build().map_err(|error| fail("url", error.to_string()))?, url))
-    }
-
-    /// Keeps a pushed configuration from sending a local secret elsewhere.
-    pub(super) fn note_recipient(&self) {
-        let Some(token @ (Secret::Variable(_) | Secret::File(_))) = &self.token else { return };
-        let recipient = match &self.url {
-            Secret::Literal(url) => {
-                Url::parse(url).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
-            }
-            url => format!("the server in {url:?}"),
-        };
-        Reference::Other(format!("send {token:?} to {recipient}")).note();
     }
 }
 

@@ -94,6 +94,32 @@ fn reaches_no_further_than_the_local_file() {
 }
 
 #[test]
+fn cannot_send_a_local_secret_elsewhere_or_have_it_quoted() {
+    let (dir, [ours, theirs]) = (Dir::new(), ["ours", "theirs"].map(Backend::named));
+    std::fs::create_dir(dir.join("shared")).unwrap();
+    dir.write("shared/key", "hunter2");
+    std::os::unix::fs::symlink("key", dir.join("shared/link")).unwrap();
+    let checked = |backend: &Backend| {
+        let check = "{ path = '/', headers.x-key.file = 'shared/key' }";
+        format!(
+            "admin.push_directories = ['shared']\n{}clusters.app.health_check = {check}",
+            to(backend)
+        )
+    };
+    let proxy = Proxy::start_in(&dir, &checked(&ours));
+    assert_eq!(ours.last_request().field("x-key"), Some("hunter2"));
+
+    let refusal = push(&proxy, &checked(&theirs)).expect(400).text();
+    assert_has(&refusal, &["may not send the file", &format!("shared/key to {theirs}")]);
+    assert_eq!(theirs.connections(), 0);
+    for file in ["key", "link"] {
+        let config = format!("clusters.app.discovery.file = 'shared/{file}'");
+        assert_has(&push(&proxy, &config).expect(400).text(), &["may not read the file"]);
+    }
+    push(&proxy, &checked(&ours)).expect(200);
+}
+
+#[test]
 fn cannot_change_the_admin_server() {
     let config = to(&Port::reserve());
     let proxy = Proxy::start(&config);
