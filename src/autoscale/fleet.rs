@@ -20,6 +20,8 @@ pub struct Fleet {
     pub ready: u32,
     /// Those of the ready ones that do not get their full share of the load yet.
     pub warming: u32,
+    /// Those of the ready ones that are out as outliers. They have arrived, so are not pending.
+    pub ejected: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,7 +77,7 @@ impl Launches {
         now: Time,
         events: &mut Vec<Event>,
     ) -> Census {
-        let Fleet { ordered, ready, warming } = fleet;
+        let Fleet { ordered, ready, warming, .. } = fleet;
         let Reverse(seasoned) = self.fewest_ready.record(Reverse(ready), settings.warm_up, now);
         let warm = seasoned.min(ready.saturating_sub(warming));
         let census = Census { ordered, ready, warm, pending: ordered.saturating_sub(warm) };

@@ -85,7 +85,7 @@ impl Policies {
             answers.push(tracker.answer(target, &load, at));
         }
         for rules in &at.settings.steps {
-            let answer = |value| steps::answer(rules, value, averaged_over, at.census);
+            let answer = |value| steps::answer(rules, value, averaged_over, at);
             answers.push(read(&rules.metric).map_or_else(|hold| hold, answer));
         }
         self.report_missing(missing, events);

@@ -56,6 +56,12 @@ fn restrain_shrinking(wanted: u32, highest: u32, at: &Situation) -> Option<(u32,
     }
     let step = rules.max_step.map_or(ordered.div_ceil(2), |step| step.get());
     let lowest = ordered.saturating_sub(step);
+    // The driver may well remove the sound ones.
+    let (ejected, needed) = (at.seen.fleet.ejected, highest.max(wanted));
+    if ejected > 0 && needed.saturating_add(ejected) >= lowest {
+        let rule = format!("{needed} must serve, and {ejected} are ejected");
+        return Some((needed.saturating_add(ejected).min(ordered), rule));
+    }
     if highest > wanted && highest >= lowest {
         let rule =
             format!("the highest answer of the last {} was {highest}", Lapse(rules.window.get()));

@@ -1,15 +1,15 @@
 //! Step scaling: a fixed change for each band of a metric.
 
-use super::policies::Coverage;
-use super::{Answer, Census, Figure};
+use super::policies::{Coverage, Situation};
+use super::{Answer, Figure};
 use crate::config::autoscale::{Nature, Step, Steps};
 
 /// A step counts from the instances behind the figure, so it is not taken again while its own are
 /// pending, and a larger step then adds only the difference.
-pub(super) fn answer(steps: &Steps, value: f64, over: Coverage, census: Census) -> Answer {
-    let metric = &steps.metric;
+pub(super) fn answer(steps: &Steps, value: f64, over: Coverage, at: &Situation) -> Answer {
+    let (metric, census) = (&steps.metric, at.census);
     let (value, shown) = if steps.per_instance && metric.nature() == Nature::Total {
-        let each = value / f64::from(census.warm.max(1));
+        let each = value / f64::from(census.warm.saturating_sub(at.seen.fleet.ejected).max(1));
         (each, format!("{metric} {} per instance", Figure(each)))
     } else {
         (value, format!("{metric} {}", Figure(value)))

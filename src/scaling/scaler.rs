@@ -189,13 +189,16 @@ impl Scaler {
             .processes()
             .map_or(self.setup.cluster().lists_backends(), Processes::take_traffic);
         if !are_backends {
-            return Some(Fleet { ordered, ready: ready.unwrap_or(ordered), warming: 0 });
+            return Some(Fleet { ordered, ready: ready.unwrap_or(ordered), ..Fleet::default() });
         }
-        let healthy =
-            backends.iter().filter(|backend| backend.state == State::Healthy && backend.weight > 0);
-        let warm = healthy.clone().filter(|backend| backend.warmth >= 1.0).count() as u32;
-        let ready = (healthy.count() as u32).min(ready.unwrap_or(u32::MAX));
-        Some(Fleet { ordered, ready, warming: ready.saturating_sub(warm) })
+        let passing = backends.iter().filter(|backend| {
+            matches!(backend.state, State::Healthy | State::Ejected) && backend.weight > 0
+        });
+        let warm = passing.clone().filter(|backend| backend.warmth >= 1.0).count() as u32;
+        let ejected =
+            passing.clone().filter(|backend| backend.state == State::Ejected).count() as u32;
+        let ready = (passing.count() as u32).min(ready.unwrap_or(u32::MAX));
+        Some(Fleet { ordered, ready, warming: ready.saturating_sub(warm), ejected })
     }
 
     async fn balancer(&self) -> cluster::Status {

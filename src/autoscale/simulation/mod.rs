@@ -219,7 +219,7 @@ struct Model {
 
 impl Model {
     fn counts(&self) -> Fleet {
-        Fleet { ordered: self.ordered, ready: self.ready, warming: 0 }
+        Fleet { ordered: self.ordered, ready: self.ready, ..Fleet::default() }
     }
 
     fn advance(&mut self, now: Time) {

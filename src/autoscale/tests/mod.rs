@@ -19,7 +19,7 @@ struct Bench {
 impl Bench {
     fn new(keys: &str, running: u32) -> Self {
         let autoscaler = Autoscaler::new(Autoscale::from_toml(keys), History::default());
-        let fleet = Fleet { ordered: running, ready: running, warming: 0 };
+        let fleet = Fleet { ordered: running, ready: running, ..Fleet::default() };
         let seen = Observation {
             fleet,
             date: Timestamp::UNIX_EPOCH,

@@ -77,6 +77,14 @@ fn a_step_is_taken_once_and_a_larger_one_adds_the_difference() {
 }
 
 #[test]
+fn a_step_goes_by_the_instances_that_serve_and_adds_to_them_all() {
+    let mut bench = Bench::new(BY_STEPS, 10);
+    assert_eq!(bench.traffic(connections(4500.0)).step(), 10);
+    bench.seen.fleet.ejected = 2;
+    assert_eq!(bench.step(), 12);
+}
+
+#[test]
 fn steps_that_only_add_leave_scaling_in_to_a_target() {
     let steps = "steps = { metric = 'concurrency', rules = [{ above = 50, change = 2 }] }";
     assert_eq!(Bench::new(&format!("{BY_RATE}\n{steps}"), 4).rate(200.0).run(600), [4, 2]);

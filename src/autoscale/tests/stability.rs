@@ -89,6 +89,16 @@ fn instances_that_never_come_are_written_off_and_not_ordered_again() {
 }
 
 #[test]
+fn scaling_in_leaves_enough_beside_the_ejected() {
+    let mut bench = Bench::new(BY_RATE, 8);
+    bench.seen.fleet.ejected = 2;
+    assert_eq!(bench.rate(400.0).run(3600), [8, 6]);
+    assert!(bench.messages("scale_overdue").is_empty());
+    bench.seen.fleet.ejected = 0;
+    assert_eq!(bench.step(), 4);
+}
+
+#[test]
 fn the_lag_is_measured_and_a_shorter_cooldown_is_reported() {
     let mut bench = Bench::new(&format!("{BY_RATE}\nwarm_up = '2m'\nscale_out.cooldown = '5m'"), 8);
     assert_eq!(bench.rate(1600.0).step(), 16);

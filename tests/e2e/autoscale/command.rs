@@ -30,6 +30,23 @@ fn with_no_driver_the_count_is_published() {
 }
 
 #[test]
+fn an_ejected_backend_is_not_taken_for_one_that_is_on_its_way() {
+    let ([a, b], bad) = (["a", "b"].map(Backend::named), Backend::start(|_| Reply::status(503)));
+    let proxy = Proxy::start(&format!(
+        "[clusters.app]\nbackends = ['{a}', '{b}', '{bad}']\nbalance = 'round_robin'\n\
+         outlier.cool_down = '5m'\n{}",
+        scaled("min = 3\nmax = 3")
+    ));
+    wait_until("it is ejected", || {
+        proxy.get("/");
+        proxy.state("app", &bad).as_deref() == Some("ejected")
+    });
+    wait_for_evaluations(&proxy, 2);
+    let status = autoscale(&proxy);
+    assert!(status["ready"] == 3 && status["pending"] == 0, "{status}");
+}
+
+#[test]
 fn requests_that_are_refused_count_as_demand() {
     let backend = silent_backend();
     let keys = "max = 3\ntarget = { metric = 'requests_per_second', value = 1 }";
