@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use regex::Regex;
 use serde_json::value::RawValue;
 use toml::de::{DeTable, DeValue};
 
@@ -101,11 +103,12 @@ fn in_plain_words(message: &str) -> String {
 
 pub(super) fn render(source: &Source, problem: &Problem, level: Level<'_>) -> String {
     let key = problem.key.to_string();
+    let text = masked(&source.text);
     let mut report = Group::with_title(level.primary_title(&problem.message));
     if let Some(span) = locate(source, problem) {
         let label = Some(key.as_str()).filter(|key| !key.is_empty());
-        let mark = AnnotationKind::Primary.span(first_line(&source.text, span)).label(label);
-        report = report.element(Snippet::source(&source.text).path(&source.name).annotation(mark));
+        let mark = AnnotationKind::Primary.span(first_line(&text, span)).label(label);
+        report = report.element(Snippet::source(&text).path(&source.name).annotation(mark));
     } else if key.is_empty() {
         report = report.element(Level::NOTE.message(format!("in {}", source.name)));
     } else {
@@ -113,6 +116,24 @@ pub(super) fn render(source: &Source, problem: &Problem, level: Level<'_>) -> St
     }
     let help = problem.help.iter().map(|help| Level::HELP.message(help));
     Renderer::plain().render(&[report.elements(help)])
+}
+
+/// Excerpts reach the log and `/status`. This goes by the text, which may not parse, and moves no byte.
+fn masked(text: &str) -> String {
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?ix)
+            (?: token | password | secret | authorization | api[-_]?key ) (?: ["']?[\ \t]*= | "\s*: ) [\ \t]*
+                (?: "(?:"")? ((?:[^"\\\n]|\\.)+) | '(?:'')? ([^'\n]+) | ([^\s,{}\["']+) )
+            | url (?: ["']?[\ \t]*= | "\s*: ) [\ \t]* ["']* (?:\w+://)? ([^"\n]*) @"#;
+        Regex::new(pattern).expect("the pattern is constant and valid")
+    });
+    let mut masked = text.to_owned();
+    for found in SECRET.captures_iter(text) {
+        for value in found.iter().skip(1).flatten() {
+            masked.replace_range(value.range(), &"*".repeat(value.len()));
+        }
+    }
+    masked
 }
 
 /// The key's place, or that of its nearest ancestor if it was left out.

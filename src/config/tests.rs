@@ -286,6 +286,25 @@ fn a_secret_is_trimmed_and_never_shown() {
 }
 
 #[test]
+fn an_excerpt_shows_no_secret() {
+    for line in [
+        "[admin]\ntoken = hunter2",
+        "[admin]\ntoken = 'é hunter2",
+        "[stores]\na = { url = 'redis://:hunter2@a', timeout = 1 }",
+        "[stores]\na = { url = \"me:#/@hunter2@a\", password = \"\\\"hunter2\", timeout = 1 }",
+        "health_check = { headers.Authorization = 'Bearer hunter2', interval = 1 }",
+    ] {
+        let shown = rendered(&source(&format!("{BASE}{line}")));
+        assert!(shown.contains("*******") && !shown.contains("hunter2"), "{shown}");
+    }
+    let json = r#"{"admin": {"token": "hunter2", "address": 1}}"#;
+    let shown = rendered(&Source::new("a.json", json, Format::Json, "/"));
+    assert!(shown.contains(r#""token": "*******", "address": 1"#), "{shown}");
+    let named = "admin = { token = { env = 'TOKEN' }, address = 1 }";
+    assert!(rendered(&source(named)).contains(named));
+}
+
+#[test]
 fn a_file_that_is_not_utf8_is_named_as_such() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (bytes, cause) in [(&b"\xff\xfea\0"[..], "UTF-16"), (b"\n# caf\xe9", "line 2 is not UTF-8")]
