@@ -13,11 +13,16 @@ use crate::event::{Event, Severity};
 pub struct Journal(Arc<Mutex<Kept>>);
 
 impl Journal {
-    pub fn record(&self, event: Event) {
+    pub fn record(&self, mut event: Event) {
+        if event.message.len() > LONGEST_MESSAGE {
+            let end = event.message.floor_char_boundary(LONGEST_MESSAGE);
+            event.message = format!("{}…", &event.message[..end]);
+        }
+        let text = for_log(&event.message);
         let (cluster, backend) = (event.cluster.as_deref(), event.backend.as_deref());
         match event.severity {
-            Severity::Info => tracing::info!(cluster, backend, "{}", event.message),
-            Severity::Warning => tracing::warn!(cluster, backend, "{}", event.message),
+            Severity::Info => tracing::info!(cluster, backend, "{text}"),
+            Severity::Warning => tracing::warn!(cluster, backend, "{text}"),
         }
 
         let mut kept = lock(&self.0);
@@ -66,11 +71,26 @@ struct Kept {
     counts: BTreeMap<String, u64>,
 }
 
+/// A message may quote a server or a file, whose text must not pass for a line of the log.
+fn for_log(message: &str) -> String {
+    let lines = message.lines().map(|line| line.replace(char::is_control, " "));
+    lines.collect::<Vec<_>>().join("\n  ")
+}
+
 const RECENT_EVENTS: usize = 200;
+const LONGEST_MESSAGE: usize = 4096;
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn quoted_text_is_bounded_and_starts_no_line() {
+        let journal = Journal::default();
+        journal.record(Event::new(Severity::Warning, "store_down", "€".repeat(LONGEST_MESSAGE)));
+        assert!(journal.recent()[0].event.message.len() <= LONGEST_MESSAGE + "…".len());
+        assert_eq!(for_log("it says: a\rb\r\nINFO c"), "it says: a b\n  INFO c");
+    }
 
     #[test]
     fn keeps_the_latest_and_counts_them_all() {
