@@ -8,32 +8,32 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Origin;
-use crate::config::{Config, Secret};
+use crate::config::{Config, Discovery, Reference, Secret};
 
 /// Files, and how they looked at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot(BTreeMap<PathBuf, Option<Stamp>>);
 
 impl Snapshot {
-    /// Of the files that a reload of any of `configs` would read. Discovery watches its own.
+    /// Of the configuration, and the certificates and admin token of each of `configs`.
     pub fn new(origin: &Origin, configs: &[&Config]) -> Self {
-        let mut files = Vec::new();
+        let mut paths = BTreeSet::new();
         for config in configs {
-            for tls in config.listeners.iter().filter_map(|listener| listener.tls.as_ref()) {
-                files.extend(tls.certificates.iter().flat_map(|pair| [&pair.cert, &pair.key]));
-                files.extend(&tls.client_ca);
-            }
-            let of_clusters = config.clusters.values().map(|cluster| &cluster.tls);
-            let checks = config.clusters.values().filter_map(|cluster| cluster.health_check.get());
-            let of_checks = checks.filter_map(|check| check.tls.as_ref());
-            for tls in of_clusters.chain(of_checks).filter_map(|tls| tls.get()) {
-                files.extend([&tls.ca, &tls.cert, &tls.key].into_iter().flatten());
-            }
+            let discovered =
+                config.clusters.values().filter_map(|cluster| match &cluster.discovery {
+                    Some(Discovery::File { path, .. }) => Some(path),
+                    _ => None,
+                });
+            let unwatched: BTreeSet<&Path> =
+                discovered.chain(&config.admin.push_directories).map(|it| &**it).collect();
+            paths.extend(config.references.iter().filter_map(|reference| match reference {
+                Reference::Read(file) if !unwatched.contains(&**file) => Some(file.clone()),
+                _ => None,
+            }));
             if let Some(Secret::File(file)) = &config.admin.token {
-                files.push(file);
+                paths.insert(file.to_path_buf());
             }
         }
-        let mut paths: BTreeSet<_> = files.into_iter().map(|file| file.to_path_buf()).collect();
         if let Origin::File(path) = origin {
             paths.insert(path.clone());
         }
@@ -84,3 +84,22 @@ impl Stamp {
 }
 
 const SETTLE: Duration = Duration::from_millis(250);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_certificate_is_watched_but_not_what_discovery_follows() {
+        let config = Config::from_toml(
+            "admin = { token.file = 'token', push_directories = ['pushed'] }
+             listeners = [{ address = ':443', tls.certificates = { cert = 'cert', key = 'key' } }]
+             routes = [{ cluster = 'app', health_check.tls.ca = 'check-ca' }]
+             clusters.app.discovery.file = 'app.json'
+             stores.a = { url = 'rediss://a', ca = 'store-ca' }",
+        );
+        let Snapshot(files) = Snapshot::new(&Origin::File("a.toml".into()), &[&config.unwrap()]);
+        let names: Vec<_> = files.keys().filter_map(|file| file.file_name()).collect();
+        assert_eq!(names, ["cert", "check-ca", "key", "store-ca", "token", "a.toml"]);
+    }
+}
