@@ -229,4 +229,6 @@ impl Default for ClusterTls {
     }
 }
 
+/// The highest weight of a backend.
+pub const HEAVIEST: u32 = 1000;
 const DEFAULT_TIMEOUT: Timeout = Timeout::from_secs(60);

@@ -96,11 +96,8 @@ impl Config {
 
     /// Whether any route or listener leads to `cluster`.
     pub fn receives_traffic(&self, cluster: &str) -> bool {
-        let by_listener = self.listeners.iter().flat_map(|listener| {
-            listener.cluster.iter().chain(listener.sni.iter().map(|rule| &rule.cluster))
-        });
-        let by_route = self.routes.iter().flat_map(Route::clusters);
-        by_listener.map(String::as_str).chain(by_route).any(|name| name == cluster)
+        self.carries_tcp(cluster)
+            || self.routes.iter().flat_map(Route::clusters).any(|name| name == cluster)
     }
 
     /// Refuses a pushed configuration that reaches for more of the machine than `local` does.

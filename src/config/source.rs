@@ -75,7 +75,12 @@ impl Source {
         diagnostic::render(self, problem, Level::ERROR)
     }
 
-    /// The same, starting with `warning:`.
+    /// Without the leading `error: `, like every other error's text.
+    pub fn explain(&self, problem: &Problem) -> String {
+        self.render(problem).trim_start_matches("error: ").trim_end().into()
+    }
+
+    /// As [`Self::render`], starting with `warning:`.
     pub fn render_warning(&self, problem: &Problem) -> String {
         diagnostic::render(self, problem, Level::WARNING)
     }

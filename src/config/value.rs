@@ -147,10 +147,6 @@ impl Size {
     pub const fn get(self) -> u64 {
         self.0
     }
-
-    pub fn as_usize(self) -> usize {
-        usize::try_from(self.0).unwrap_or(usize::MAX)
-    }
 }
 
 impl FromStr for Size {

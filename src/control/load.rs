@@ -98,11 +98,11 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn parse(local: Source, pushed: Option<Source>) -> Result<Self, String> {
-        let parse = |source: &Source| source.parse().map_err(|problem| render(source, &problem));
+        let parse = |source: &Source| source.parse().map_err(|problem| source.explain(&problem));
         let (mut config, mut warnings) = (parse(&local)?, Vec::new());
         if let Some(pushed) = &pushed {
             config = confine(parse(pushed)?, config, &mut warnings)
-                .map_err(|problem| render(pushed, &problem))?;
+                .map_err(|problem| pushed.explain(&problem))?;
         }
         Ok(Self { config, warnings, local, pushed })
     }
@@ -112,11 +112,11 @@ impl Draft {
         let source = pushed.as_ref().unwrap_or(&local);
         let token =
             config.admin.token.as_ref().map(Secret::reveal).transpose().map_err(|cause| {
-                render(&local, &Problem::new(KeyPath::new("admin").key("token"), cause))
+                local.explain(&Problem::new(KeyPath::new("admin").key("token"), cause))
             })?;
         let resources = previous.map_or_else(|| machine::resources(&config), |plan| plan.resources);
         let plan = Plan::build(Arc::new(config), resources, previous)
-            .map_err(|problem| render(source, &problem))?;
+            .map_err(|problem| source.explain(&problem))?;
         let at = Timestamp::now();
         warnings.extend(plan.certificates().filter_map(|expiry| expiry.problem(at)));
         warnings.extend(plan.router.unreachable(&plan.config));
@@ -169,11 +169,6 @@ fn confine(pushed: Config, mut local: Config, notes: &mut Vec<Problem>) -> Resul
 fn is_inside(file: &Path, directory: &Path) -> bool {
     file.strip_prefix(directory)
         .is_ok_and(|rest| rest.components().all(|part| matches!(part, Component::Normal(_))))
-}
-
-/// Without the leading `error: `, like every other error's text.
-fn render(source: &Source, problem: &Problem) -> String {
-    source.render(problem).trim_start_matches("error: ").trim_end().into()
 }
 
 /// Finding a warning's line means parsing the file again.

@@ -16,8 +16,8 @@ use tokio::sync::Semaphore;
 
 use super::feed::Answer;
 use super::follower::Reporter;
-use super::target::{HEAVIEST, Target};
-use crate::config::{BackendAddress, Dns, Family};
+use super::target::Target;
+use crate::config::{BackendAddress, Dns, Family, HEAVIEST};
 use crate::control::lock;
 
 /// Shared by all clusters of one configuration.

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::feed::Answer;
 use super::follower::Reporter;
-use super::target::{HEAVIEST, Target};
-use crate::config::{BackendAddress, InputFile};
+use super::target::Target;
+use crate::config::{BackendAddress, HEAVIEST, InputFile};
 use crate::control::blocking;
 
 /// Reads the file over and over, which follows an edit in place, a rename, a swap of symbolic

@@ -33,5 +33,3 @@ impl From<&Backend> for Target {
         Self { name, weight, ..Self::new(backend.address.clone()) }
     }
 }
-
-pub(super) const HEAVIEST: u32 = 1000;

@@ -167,9 +167,7 @@ impl Simulate {
         let config = match &self.config {
             Some(path) => {
                 let source = Source::read(path)?;
-                let rendered =
-                    |problem| source.render(&problem).trim_start_matches("error: ").to_owned();
-                source.parse().map_err(|problem| anyhow!(rendered(problem)))?
+                source.parse().map_err(|problem| anyhow!(source.explain(&problem)))?
             }
             None => Config::from_toml(DEFAULT_POLICY)?,
         };

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use super::{check_name, forbid};
-use crate::config::{Balance, Cluster, ClusterProtocol, ClusterTls, KeyPath, Problem};
+use crate::config::{Balance, Cluster, ClusterProtocol, ClusterTls, HEAVIEST, KeyPath, Problem};
 
 pub(super) fn check(name: &str, cluster: &Cluster) -> Result<(), Problem> {
     let at = KeyPath::cluster(name);
@@ -66,5 +66,3 @@ pub(super) fn check_tls(tls: &ClusterTls, at: &KeyPath) -> Result<(), Problem> {
     forbid(at, &[("key", tls.key.is_some() && tls.cert.is_none())], "needs its `cert`")?;
     forbid(at, &[("ca", tls.ca.is_some() && !tls.verify)], "does nothing with `verify = false`")
 }
-
-const HEAVIEST: u32 = 1000;
