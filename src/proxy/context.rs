@@ -18,7 +18,7 @@ use crate::id::Place;
 use crate::metrics::{Counter, Recorder};
 use crate::policy::rate_limit::Memo;
 use crate::route::Matcher;
-use crate::runtime::{self, now};
+use crate::runtime::{self, Spares, now};
 use crate::time::Time;
 
 /// One for each shard, for as long as the process runs.
@@ -28,8 +28,7 @@ pub struct ShardContext {
     pub rng: RefCell<SmallRng>,
     pub open_connections: Cell<usize>,
     pub(super) log: RefCell<Log>,
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    spare_exchanges: RefCell<Vec<Box<Exchange>>>,
+    spare_exchanges: RefCell<Spares<Box<Exchange>>>,
     /// The clusters that have something to report, or something to time.
     active: RefCell<Vec<Rc<ShardCluster>>>,
     ticker: RefCell<Option<Waker>>,
@@ -61,15 +60,19 @@ impl ShardContext {
     /// Memory for one exchange, with whatever the last one left in it.
     #[inline]
     pub fn take_exchange(&self) -> Box<Exchange> {
-        self.spare_exchanges.borrow_mut().pop().unwrap_or_default()
+        self.spare_exchanges.borrow_mut().take().unwrap_or_default()
     }
 
     #[inline]
     pub fn give_exchange(&self, exchange: Box<Exchange>) {
-        let mut spares = self.spare_exchanges.borrow_mut();
-        if spares.len() < MAX_SPARE_EXCHANGES && exchange.is_worth_keeping() {
-            spares.push(exchange);
+        if exchange.is_worth_keeping() {
+            self.spare_exchanges.borrow_mut().give(exchange, MAX_SPARE_EXCHANGES);
         }
+    }
+
+    /// As [`runtime::trim_spares`].
+    pub fn trim_spares(&self) -> bool {
+        self.spare_exchanges.borrow_mut().trim(drop)
     }
 
     /// Ready when there is a reason to tick.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 
+use super::Spares;
 use crate::http::Sink;
 
 /// Bytes with one owner. An empty buffer made by `default` holds no memory.
@@ -172,12 +173,16 @@ pub fn allow_buffer_memory(bytes: usize) {
     POOL.with(|pool| pool.borrow_mut().allowance = bytes);
 }
 
+pub(super) fn trim_spares() -> bool {
+    POOL.with(|pool| pool.borrow_mut().free.iter_mut().fold(false, |any, it| any | it.trim(drop)))
+}
+
 fn give_back(bytes: Vec<u8>) {
     POOL.with(|pool| pool.borrow_mut().give(bytes));
 }
 
 struct Pool {
-    free: [Vec<Vec<u8>>; Buffer::SIZES.len()],
+    free: [Spares<Vec<u8>>; Buffer::SIZES.len()],
     in_use: usize,
     allowance: usize,
 }
@@ -187,7 +192,7 @@ impl Pool {
     fn take(&mut self, capacity: usize) -> Vec<u8> {
         let class = Buffer::SIZES.iter().position(|&size| size >= capacity);
         let mut bytes = match class {
-            Some(class) => self.free[class].pop().unwrap_or_else(|| vec![0; Buffer::SIZES[class]]),
+            Some(class) => self.free[class].take().unwrap_or_else(|| vec![0; Buffer::SIZES[class]]),
             None => vec![0; capacity],
         };
         bytes.clear();
@@ -202,10 +207,9 @@ impl Pool {
         if super::quarantine::is_on() {
             return;
         }
-        if let Some(class) = Buffer::SIZES.iter().position(|&size| size == bytes.capacity())
-            && self.free[class].len() < (FREE_BYTES_PER_SIZE / bytes.capacity()).max(MIN_FREE)
-        {
-            self.free[class].push(bytes);
+        if let Some(class) = Buffer::SIZES.iter().position(|&size| size == bytes.capacity()) {
+            self.free[class]
+                .give(bytes, (FREE_BYTES_PER_SIZE / Buffer::SIZES[class]).max(MIN_FREE));
         }
     }
 }
@@ -213,7 +217,7 @@ impl Pool {
 thread_local! {
     // With no destructor, access needs no check and buffers can be dropped as the thread ends.
     static POOL: ManuallyDrop<RefCell<Pool>> = const {
-        let free = [const { Vec::new() }; Buffer::SIZES.len()];
+        let free = [const { Spares::new() }; Buffer::SIZES.len()];
         ManuallyDrop::new(RefCell::new(Pool { free, in_use: 0, allowance: usize::MAX }))
     };
 }

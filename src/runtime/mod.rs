@@ -22,6 +22,7 @@ mod recycled;
 mod ring;
 mod socket;
 mod socket_table;
+mod spares;
 mod task;
 mod timer;
 
@@ -32,17 +33,32 @@ mod tests;
 
 pub use buffer::{Buffer, allow_buffer_memory, buffered_bytes};
 pub use child::end_with_parent;
-pub use driver::{Line, lag, now, open_sockets, read_clock, yield_to_others};
+pub use driver::{Line, lag, next_turn, now, open_sockets, read_clock, yield_to_others};
 pub use executor::{Executor, StartError, run};
 pub use listener::Listener;
 pub use mailbox::{Mailbox, Receiver, SendError, Sender, mailbox};
 pub use recycled::Recycled;
 pub use ring::Features;
 pub use socket::Socket;
+pub use spares::Spares;
 pub use task::{spawn, take_panics, wake_all};
 pub use timer::{Timer, sleep_until, until};
 
 use std::task::Waker;
+
+/// Frees what this thread's free lists have not needed since the last call. Says whether they held
+/// anything.
+pub fn trim_spares() -> bool {
+    let has_queues = driver::with_driver(|driver| driver.sockets.trim_spares());
+    has_queues | buffer::trim_spares() | recycled::trim_spares() | task::trim_spares()
+}
+
+/// Only once it is mostly empty, or a table in steady use would grow again at once.
+fn shrink<T>(table: &mut slab::Slab<T>) {
+    if table.len() < table.capacity() / 8 {
+        table.shrink_to_fit();
+    }
+}
 
 /// Nearly always the same task asks again, which needs no clone.
 #[inline]

@@ -7,6 +7,8 @@ use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{Context, Poll};
 
+use super::Spares;
+
 /// A boxed future. An `async fn` is as large as its largest state; awaiting one of these instead
 /// keeps a connection's task small while it is idle, at no allocation per request.
 pub struct Recycled<F: ?Sized>(NonNull<F>);
@@ -65,23 +67,21 @@ fn padded(layout: Layout) -> Layout {
 
 #[inline]
 fn take(layout: Layout) -> NonNull<u8> {
-    with_free_list(layout, Vec::pop).unwrap_or_else(|| {
+    let Some(block) = with_free_list(layout, Spares::take) else {
         // SAFETY: a padded layout is not empty.
         let memory = unsafe { std::alloc::alloc(layout) };
-        NonNull::new(memory).unwrap_or_else(|| std::alloc::handle_alloc_error(layout))
-    })
+        return NonNull::new(memory).unwrap_or_else(|| std::alloc::handle_alloc_error(layout));
+    };
+    ManuallyDrop::new(block).memory
 }
 
 #[inline]
 fn give(layout: Layout, memory: NonNull<u8>) {
-    with_free_list(layout, |free| {
-        if free.len() * layout.size() < FREE_BYTES_PER_LAYOUT {
-            free.push(memory);
-        } else {
-            // SAFETY: `take` allocated it with this layout, and nothing points into it.
-            unsafe { std::alloc::dealloc(memory.as_ptr(), layout) };
-        }
-    });
+    with_free_list(layout, |free| free.give(Block { memory, layout }, MAX_FREE_PER_LAYOUT));
+}
+
+pub(super) fn trim_spares() -> bool {
+    FREE.with(|lists| lists.borrow_mut().iter_mut().fold(false, |any, it| any | it.1.trim(drop)))
 }
 
 #[inline]
@@ -89,18 +89,31 @@ fn with_free_list<T>(layout: Layout, action: impl FnOnce(&mut FreeList) -> T) ->
     FREE.with(|lists| {
         let mut lists = lists.borrow_mut();
         let index = lists.iter().position(|list| list.0 == layout).unwrap_or_else(|| {
-            lists.push((layout, Vec::new()));
+            lists.push((layout, Spares::new()));
             lists.len() - 1
         });
         action(&mut lists[index].1)
     })
 }
 
-type FreeList = Vec<NonNull<u8>>;
+type FreeList = Spares<Block>;
+
+/// Memory that holds no value.
+struct Block {
+    memory: NonNull<u8>,
+    layout: Layout,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: `take` allocated it with this layout, and nothing points into it.
+        unsafe { std::alloc::dealloc(self.memory.as_ptr(), self.layout) };
+    }
+}
 
 thread_local! {
     static FREE: ManuallyDrop<RefCell<Vec<(Layout, FreeList)>>> =
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
-const FREE_BYTES_PER_LAYOUT: usize = 4 << 20;
+const MAX_FREE_PER_LAYOUT: usize = 4096;

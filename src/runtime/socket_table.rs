@@ -11,30 +11,34 @@ use std::time::Duration;
 use io_uring::{opcode, types::Fd};
 use slab::Slab;
 
-use super::Buffer;
 use super::driver::now;
 use super::incoming::{Incoming, Receiver};
 use super::outgoing::Outgoing;
 use super::provided::Provided;
 use super::ring::{Kind, Ring};
+use super::{Buffer, Spares};
 use crate::time::Time;
 
 pub(super) struct SocketTable {
     slots: Slab<Slot>,
     /// Sockets with bytes to send at the end of this turn.
     unsent: Vec<u32>,
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    spare_queues: Vec<Box<Outgoing>>,
+    spare_queues: Spares<Box<Outgoing>>,
     provided: Option<Provided>,
 }
 
 impl SocketTable {
     pub(super) fn new(provided: Option<Provided>) -> Self {
-        Self { slots: Slab::new(), unsent: Vec::new(), spare_queues: Vec::new(), provided }
+        Self { slots: Slab::new(), unsent: Vec::new(), spare_queues: Spares::new(), provided }
     }
 
     pub(super) fn len(&self) -> usize {
         self.slots.len()
+    }
+
+    pub(super) fn trim_spares(&mut self) -> bool {
+        super::shrink(&mut self.slots);
+        self.spare_queues.trim(drop)
     }
 
     pub(super) fn add(&mut self, fd: OwnedFd, bytes_are_likely: bool) -> u32 {
@@ -111,7 +115,7 @@ impl SocketTable {
         let outgoing = slot.outgoing.get_or_insert_with(|| {
             slot.last_progress = now();
             self.unsent.push(index);
-            self.spare_queues.pop().unwrap_or_else(Outgoing::new)
+            self.spare_queues.take().unwrap_or_else(Outgoing::new)
         });
         outgoing.push(buffer);
     }
@@ -157,8 +161,8 @@ impl SocketTable {
             slot.outgoing = Some(outgoing);
             return self.unsent.push(index);
         }
-        if outgoing.len() == 0 && self.spare_queues.len() < MAX_SPARE_QUEUES {
-            self.spare_queues.push(outgoing);
+        if outgoing.len() == 0 {
+            self.spare_queues.give(outgoing, MAX_SPARE_QUEUES);
         }
         if slot.is_dropped {
             self.close_if_quiet(index, ring);

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 
 use slab::Slab;
 
-use super::Recycled;
+use super::{Recycled, Spares};
 
 /// Runs a future to its end, starting once the caller has yielded. A panic ends only that future.
 pub fn spawn(future: impl Future<Output = ()> + 'static) {
@@ -32,27 +32,42 @@ pub(super) fn take_activity() -> bool {
     RAN.take()
 }
 
+pub(super) fn trim_spares() -> bool {
+    with_workers(|Workers { all, idle }| {
+        super::shrink(all);
+        idle.trim(|id| {
+            let worker = &mut all[id as usize];
+            worker.is_dismissed = true;
+            super::wake(&worker.waker);
+        })
+    })
+}
+
 type Job = Recycled<dyn Future<Output = ()>>;
 
 struct Workers {
     all: Slab<Worker>,
-    idle: Vec<u32>,
+    idle: Spares<u32>,
 }
 
 struct Worker {
     next: Option<Job>,
     waker: Option<Waker>,
+    is_dismissed: bool,
 }
 
 fn start(job: Job) {
-    let new = with_workers(|workers| match workers.idle.pop() {
+    let new = with_workers(|workers| match workers.idle.take() {
         Some(id) => {
             let worker = &mut workers.all[id as usize];
             worker.next = Some(job);
             super::wake(&worker.waker);
             None
         }
-        None => Some(workers.all.insert(Worker { next: Some(job), waker: None }) as u32),
+        None => {
+            Some(workers.all.insert(Worker { next: Some(job), waker: None, is_dismissed: false })
+                as u32)
+        }
     });
     if let Some(id) = new {
         let mut job = None;
@@ -73,7 +88,7 @@ fn work(id: u32, job: &mut Option<Job>, cx: &mut Context<'_>) -> Poll<()> {
             None
         });
     }
-    let Some(future) = job else { return Poll::Pending };
+    let Some(future) = job else { return leave_if_dismissed(id) };
     RAN.set(true);
     let waker = waker_of(id);
     match catch_unwind(AssertUnwindSafe(|| Pin::new(future).poll(&mut Context::from_waker(&waker))))
@@ -85,9 +100,14 @@ fn work(id: u32, job: &mut Option<Job>, cx: &mut Context<'_>) -> Poll<()> {
     if catch_unwind(AssertUnwindSafe(|| *job = None)).is_err() {
         PANICS.set(PANICS.get() + 1);
     }
+    // There are no more of them than there were jobs at once.
+    with_workers(|workers| workers.idle.give(id, usize::MAX));
+    Poll::Pending
+}
+
+fn leave_if_dismissed(id: u32) -> Poll<()> {
     with_workers(|workers| {
-        if workers.idle.len() < MAX_IDLE_WORKERS {
-            workers.idle.push(id);
+        if !workers.all[id as usize].is_dismissed {
             return Poll::Pending;
         }
         workers.all.remove(id as usize);
@@ -118,9 +138,7 @@ fn with_workers<T>(action: impl FnOnce(&mut Workers) -> T) -> T {
 
 thread_local! {
     static WORKERS: ManuallyDrop<RefCell<Workers>> =
-        const { ManuallyDrop::new(RefCell::new(Workers { all: Slab::new(), idle: Vec::new() })) };
+        const { ManuallyDrop::new(RefCell::new(Workers { all: Slab::new(), idle: Spares::new() })) };
     static RAN: Cell<bool> = const { Cell::new(false) };
     static PANICS: Cell<u64> = const { Cell::new(0) };
 }
-
-const MAX_IDLE_WORKERS: usize = 16_384;

@@ -8,6 +8,7 @@ mod http2;
 mod spread;
 mod state;
 mod ticker;
+mod tidy;
 
 #[cfg(test)]
 mod tests;
@@ -78,6 +79,7 @@ fn start_one<M: From<Report> + Send + 'static>(
         executor.run(async move {
             let context = ShardContext::new(place, log);
             runtime::spawn(ticker::run(context, reports));
+            runtime::spawn(tidy::run(context));
             Shard::new(context, spread).obey(mailbox.open(), door.open()).await;
         });
     })?;
