@@ -4,6 +4,7 @@
 //! before it is sent and credited when it arrives. So however many shards there are, and whatever
 //! happens to their messages, `spent <= ratio x requests + reserve`.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
@@ -135,16 +136,19 @@ pub struct Transfer {
 pub struct Pool {
     terms: Terms,
     balance: u64,
-    accounts: Vec<Account>,
+    /// By shard, leaving out those with neither traffic nor tokens.
+    accounts: BTreeMap<usize, Statement>,
+    due: BTreeMap<usize, Transfer>,
 }
 
 impl Pool {
     pub fn new(terms: Terms, shards: usize) -> Self {
-        let account = |index| {
+        let mut pool = Self { terms, balance: 0, accounts: BTreeMap::new(), due: BTreeMap::new() };
+        for index in 0..shards {
             let balance = Bucket::new(terms, Place { index, shards }).balance;
-            Account { stated: Statement { balance, ..Statement::default() }, ..Account::default() }
-        };
-        Self { terms, balance: 0, accounts: (0..shards).map(account).collect() }
+            pool.absorb(index, Statement { balance, ..Statement::default() });
+        }
+        pool
     }
 
     pub fn reconfigure(&mut self, terms: Terms) {
@@ -153,61 +157,59 @@ impl Pool {
 
     pub fn absorb(&mut self, shard: usize, statement: Statement) {
         self.balance += statement.surplus;
-        self.accounts[shard].stated = statement;
+        if statement.recent > 0 || statement.balance > 0 {
+            self.accounts.insert(shard, statement);
+        } else {
+            self.accounts.remove(&shard);
+        }
     }
 
     pub fn tick(&mut self) {
-        let stated = self.accounts.iter().map(|account| account.stated);
-        let (recent, banked) = stated.fold((0, 0), |(recent, banked), statement| {
-            (recent + statement.recent, banked + statement.balance)
+        let (recent, banked) = self.accounts.values().fold((0, 0), |(recent, banked), stated| {
+            (recent + stated.recent, banked + stated.balance)
         });
         let unmet = self.grant();
         let most = recent.max(self.terms.reserve).max(self.terms.least_kept);
         self.balance = self.balance.min(most.saturating_sub(banked));
         if unmet {
-            let idle = |account: &&mut Account| account.stated.recent == 0;
-            for account in self.accounts.iter_mut().filter(idle) {
-                account.due.recall |= mem::take(&mut account.stated.balance) > 0;
+            for (shard, _) in self.accounts.extract_if(.., |_, stated| stated.recent == 0) {
+                self.due.entry(shard).or_default().recall = true;
             }
         }
     }
 
-    pub fn is_due(&self, shard: usize) -> bool {
-        self.accounts[shard].due != Transfer::default()
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.due.keys().copied()
     }
 
     pub fn transfer(&mut self, shard: usize) -> Option<Transfer> {
-        Some(mem::take(&mut self.accounts[shard].due)).filter(|due| *due != Transfer::default())
+        self.due.remove(&shard)
     }
 
     /// Serves first those who need least to have a whole token. Says whether any still has none.
     fn grant(&mut self) -> bool {
-        let short = |account: &&mut Account| {
-            account.stated.wanted > 0 && account.stated.balance < account.stated.wanted.max(TOKEN)
+        let short = |(_, stated): &(_, &mut Statement)| {
+            stated.wanted > 0 && stated.balance < stated.wanted.max(TOKEN)
         };
         let mut short: Vec<_> = self.accounts.iter_mut().filter(short).collect();
-        short.sort_by_key(|account| TOKEN.wrapping_sub(account.stated.balance + 1));
+        short.sort_by_key(|(_, stated)| TOKEN.wrapping_sub(stated.balance + 1));
         let mut unmet = false;
         for whole_want in [false, true] {
-            for Account { stated, due } in short.iter_mut().map(|account| &mut **account) {
+            for (shard, stated) in &mut short {
                 let wanted =
                     if whole_want { stated.wanted } else { TOKEN.saturating_sub(stated.balance) };
                 let grant = wanted.min(self.balance);
-                self.balance -= grant;
-                due.grant += grant;
-                stated.balance += grant;
-                stated.wanted = stated.wanted.saturating_sub(grant);
+                if grant > 0 {
+                    self.balance -= grant;
+                    self.due.entry(**shard).or_default().grant += grant;
+                    stated.balance += grant;
+                    stated.wanted = stated.wanted.saturating_sub(grant);
+                }
                 unmet |= stated.balance < TOKEN;
             }
         }
         unmet
     }
-}
-
-#[derive(Debug, Default)]
-struct Account {
-    stated: Statement,
-    due: Transfer,
 }
 
 /// A sum over the last second, in a few steps.

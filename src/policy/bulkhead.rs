@@ -1,5 +1,6 @@
 //! The cap on a cluster's pending requests, so that one that hangs cannot starve the others.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
@@ -138,25 +139,43 @@ pub struct Allowance(Option<u32>);
 pub struct Divider {
     shards: Vec<Part>,
     renewed: Time,
+    /// Some shard has a number for its allowance.
+    is_active: bool,
+    /// The most that any shard has reported since the last tick.
+    fullest: Usage,
+    due: BTreeSet<usize>,
 }
 
 impl Divider {
     pub fn new(shards: usize) -> Self {
-        Self { shards: vec![Part::default(); shards], renewed: Time::ZERO }
+        Self {
+            shards: vec![Part::default(); shards],
+            renewed: Time::ZERO,
+            is_active: false,
+            fullest: Usage::default(),
+            due: BTreeSet::new(),
+        }
     }
 
     pub fn absorb(&mut self, shard: usize, usage: Usage) {
         let part = &mut self.shards[shard];
         part.pending = usage.pending;
         part.refused += usage.refused;
+        self.fullest.pending = self.fullest.pending.max(part.pending);
+        self.fullest.refused = self.fullest.refused.max(part.refused);
     }
 
     /// Says whether any request was refused since the last tick.
     pub fn tick(&mut self, caps: Caps, now: Time) -> bool {
         let even_share = caps.pending / self.shards.len() as u32;
-        let refused = self.shards.iter().any(|part| part.refused > 0);
+        let fullest = mem::take(&mut self.fullest);
+        let refused = fullest.refused > 0;
+        if !self.is_active && !refused && fullest.pending <= even_share / 2 {
+            return false;
+        }
         let tight = self.shards.len() > 1
             && (refused || self.shards.iter().any(|part| part.pending > even_share / 2));
+        self.is_active = tight;
         let renew = tight && now >= self.renewed + RENEWAL;
         if renew {
             self.renewed = now;
@@ -170,23 +189,26 @@ impl Divider {
         let is_even =
             self.shards.iter().all(|part| part.pending <= even_share && part.refused == 0);
         let least = u32::from(free > 0).max(if is_even { even_share } else { 0 });
-        for part in &mut self.shards {
+        for (shard, part) in self.shards.iter_mut().enumerate() {
             let extra = (free * weight(part) + weights / 2) / weights;
             (free, weights) = (free - extra, weights - weight(part));
             let allowance = Allowance(tight.then(|| (part.pending + extra as u32).max(least)));
-            part.is_due |= renew || allowance != part.allowance;
+            self.due.extend((renew || allowance != part.allowance).then_some(shard));
             (part.allowance, part.refused) = (allowance, 0);
         }
         refused
     }
 
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.due.iter().copied()
+    }
+
     pub fn allowance(&mut self, shard: usize) -> Option<Allowance> {
-        let part = &mut self.shards[shard];
-        mem::take(&mut part.is_due).then_some(part.allowance)
+        self.due.remove(&shard).then(|| self.shards[shard].allowance)
     }
 
     pub fn is_active(&self) -> bool {
-        self.shards.iter().any(|part| part.allowance.0.is_some())
+        self.is_active
     }
 
     pub fn pending(&self) -> u32 {
@@ -199,7 +221,6 @@ struct Part {
     pending: u32,
     refused: u32,
     allowance: Allowance,
-    is_due: bool,
 }
 
 /// The client's connection and the backend's.

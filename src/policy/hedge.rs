@@ -1,6 +1,6 @@
 //! When a slow request gets a second copy.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::time::Duration;
 
@@ -32,7 +32,8 @@ pub struct Timing {
     failed: f64,
     refreshed: Time,
     order: Order,
-    due: Vec<bool>,
+    shards: usize,
+    due: BTreeSet<usize>,
 }
 
 impl Timing {
@@ -45,7 +46,8 @@ impl Timing {
             failed: 0.0,
             refreshed: Time::ZERO,
             order: Order(None),
-            due: vec![false; shards],
+            shards,
+            due: BTreeSet::new(),
         }
     }
 
@@ -73,16 +75,16 @@ impl Timing {
         let healthy = calm && rare(self.late, MOST_LATE) && rare(self.failed, MOST_FAILED);
         let order = Order(self.delay.filter(|_| healthy));
         if mem::replace(&mut self.order, order) != order {
-            self.due.fill(true);
+            self.due = (0..self.shards).collect();
         }
     }
 
-    pub fn is_due(&self, shard: usize) -> bool {
-        self.due[shard]
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.due.iter().copied()
     }
 
     pub fn order(&mut self, shard: usize) -> Option<Order> {
-        mem::take(&mut self.due[shard]).then_some(self.order)
+        self.due.remove(&shard).then_some(self.order)
     }
 
     pub fn delay(&self) -> Option<Duration> {

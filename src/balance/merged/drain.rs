@@ -68,6 +68,9 @@ impl Merged {
     }
 
     pub(super) fn advance_drains(&mut self, now: Time) {
+        if self.draining.is_empty() {
+            return;
+        }
         let mut draining = std::mem::take(&mut self.draining);
         // One that was undrained and drained again since the last tick is there twice.
         draining.sort_unstable();

@@ -4,6 +4,7 @@
 //! The ledger sets each shard a quota. A shard returns what it holds beyond that as it comes
 //! free, and only a returned permit is granted again, so the cap holds at every instant.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rand::{Rng, RngExt};
@@ -22,6 +23,8 @@ pub(super) struct Ledger {
     /// Books in which a quota or a holding has changed.
     unsettled: Vec<BackendId>,
     shards: Vec<Borrower>,
+    /// By shard.
+    transfers: BTreeMap<usize, FxHashMap<BackendId, Transfer>>,
     /// Where the next backend's permits start, so that a few are not all on the first shards.
     next_shard: usize,
 }
@@ -29,7 +32,14 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn new(shards: usize) -> Self {
         let shards = (0..shards).map(|_| Borrower::default()).collect();
-        Self { cap: 0, books: FxHashMap::default(), unsettled: Vec::new(), shards, next_shard: 0 }
+        Self {
+            cap: 0,
+            books: FxHashMap::default(),
+            unsettled: Vec::new(),
+            shards,
+            transfers: BTreeMap::new(),
+            next_shard: 0,
+        }
     }
 
     /// Gives every member a book under this cap.
@@ -77,6 +87,9 @@ impl Ledger {
 
     /// Moves quota to the shards where requests wait, and grants the permits that are free.
     pub fn plan(&mut self, layout: &Layout, members: &Members, now: Time, rng: &mut impl Rng) {
+        if self.books.is_empty() {
+            return self.unsettled.clear();
+        }
         let is_due = |shard: &Borrower| shard.demand.waiting > 0 && now >= shard.served_at + PAUSE;
         let mut due: Vec<_> =
             (0..self.shards.len()).filter(|&at| is_due(&self.shards[at])).collect();
@@ -97,8 +110,12 @@ impl Ledger {
         self.settle();
     }
 
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.transfers.keys().copied()
+    }
+
     pub fn take_transfers(&mut self, shard: usize) -> Vec<Transfer> {
-        std::mem::take(&mut self.shards[shard].transfers).into_values().collect()
+        self.transfers.remove(&shard).unwrap_or_default().into_values().collect()
     }
 
     /// Returns whether any quota moved.
@@ -188,16 +205,17 @@ impl Ledger {
         for id in self.unsettled.drain(..) {
             let Some(book) = self.books.get_mut(&id) else { continue };
             let mut free = self.cap.saturating_sub(book.0.iter().map(|account| account.held).sum());
-            let mut queue: Vec<_> = book.0.iter_mut().zip(&mut self.shards).collect();
+            let mut queue: Vec<_> = book.0.iter_mut().zip(0..).collect();
             queue.sort_by_key(|(account, _)| account.place_in_queue);
             for (account, shard) in queue {
                 let granted = account.quota.saturating_sub(account.held).min(free);
                 free -= granted;
                 account.held += granted;
                 if std::mem::take(&mut account.is_quota_new) || granted > 0 {
-                    let earlier = shard.transfers.get(&id).map_or(0, |earlier| earlier.granted);
+                    let transfers = self.transfers.entry(shard).or_default();
+                    let earlier = transfers.get(&id).map_or(0, |earlier| earlier.granted);
                     let (granted, quota) = (earlier + granted, account.quota);
-                    shard.transfers.insert(id, Transfer { id, granted, quota });
+                    transfers.insert(id, Transfer { id, granted, quota });
                 }
             }
         }
@@ -250,7 +268,6 @@ impl Account {
 struct Borrower {
     demand: Demand,
     served_at: Time,
-    transfers: FxHashMap<BackendId, Transfer>,
 }
 
 /// Time for a move to show in the shard's reports, before it is given more.

@@ -139,6 +139,11 @@ impl Merged {
         timers.into_iter().fold(self.layout_expires, Time::min)
     }
 
+    /// The shards that may have a [`view`](Self::view), with repeats.
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.outbox.recipients().chain(self.ledger.recipients())
+    }
+
     /// What this shard has yet to be told. If it is left, a later view includes it.
     pub fn view(&mut self, shard: usize) -> Option<View> {
         let update = self.outbox.take_update(shard);

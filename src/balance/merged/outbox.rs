@@ -1,5 +1,6 @@
 //! What each shard has yet to be told.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,13 +24,14 @@ pub(super) struct Outbox {
     /// The whole state, shared by the shards that need it.
     snapshot: Option<Arc<Update>>,
     renew_at: Time,
-    shards: Vec<Recipient>,
+    /// For each shard, the newest layout that it is known to have.
+    acknowledged: Vec<u64>,
+    owed: BTreeMap<usize, Owed>,
+    trials: BTreeMap<usize, Vec<BackendId>>,
 }
 
 impl Outbox {
     pub fn new(shards: usize) -> Self {
-        let recipient =
-            || Recipient { owed: Owed::Everything, acknowledged: 0, trials: Vec::new() };
         Self {
             layout: None,
             epoch: 0,
@@ -39,12 +41,14 @@ impl Outbox {
             gone: Vec::new(),
             snapshot: None,
             renew_at: Time::NEVER,
-            shards: (0..shards).map(|_| recipient()).collect(),
+            acknowledged: vec![0; shards],
+            owed: (0..shards).map(|shard| (shard, Owed::Everything)).collect(),
+            trials: BTreeMap::new(),
         }
     }
 
     pub fn shards(&self) -> usize {
-        self.shards.len()
+        self.acknowledged.len()
     }
 
     pub fn layout(&self) -> Option<&Layout> {
@@ -72,19 +76,19 @@ impl Outbox {
     }
 
     pub fn grant_trial(&mut self, shard: usize, id: BackendId) {
-        let trials = &mut self.shards[shard].trials;
+        let trials = self.trials.entry(shard).or_default();
         if !trials.contains(&id) {
             trials.push(id);
         }
     }
 
     pub fn acknowledge(&mut self, shard: usize, epoch: u64) {
-        self.shards[shard].acknowledged = epoch;
+        self.acknowledged[shard] = epoch;
     }
 
     /// The newest layout that every shard is known to have.
     pub fn acknowledged(&self) -> u64 {
-        self.shards.iter().map(|shard| shard.acknowledged).min().unwrap_or(self.epoch)
+        self.acknowledged.iter().copied().min().unwrap_or(self.epoch)
     }
 
     pub fn next_renewal(&self) -> Time {
@@ -96,7 +100,7 @@ impl Outbox {
         let mut is_due =
             self.is_layout_new || !self.changed.is_empty() || pace.differs_from(self.pace);
         if !is_due && now >= self.renew_at {
-            let is_shared = self.shards.len() > 1;
+            let is_shared = self.shards() > 1;
             is_due = members.iter().any(|member| is_restricted(member, is_shared));
             self.renew_at = Time::NEVER;
         }
@@ -116,15 +120,14 @@ impl Outbox {
                 entries: entries.collect(),
                 gone: take(&mut self.gone),
             });
-            for shard in &mut self.shards {
-                shard.owed = match shard.owed {
-                    Owed::Nothing => Owed::Update(Arc::clone(&update)),
-                    Owed::Update(_) | Owed::Everything => Owed::Everything,
-                };
-            }
+            let owed = |shard| match self.owed.get(&shard) {
+                None => (shard, Owed::Update(Arc::clone(&update))),
+                Some(_) => (shard, Owed::Everything),
+            };
+            self.owed = (0..self.shards()).map(owed).collect();
         }
         // Taken now, while members and layout agree.
-        let is_needed = self.shards.iter().any(|shard| matches!(shard.owed, Owed::Everything));
+        let is_needed = self.owed.values().any(|owed| matches!(owed, Owed::Everything));
         if is_needed && self.snapshot.is_none() {
             self.snapshot = Some(Arc::new(Update {
                 epoch: self.epoch,
@@ -138,33 +141,27 @@ impl Outbox {
         }
     }
 
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.owed.keys().chain(self.trials.keys()).copied()
+    }
+
     pub fn take_update(&mut self, shard: usize) -> Option<Arc<Update>> {
-        let owed = &mut self.shards[shard].owed;
-        let update = match owed {
-            Owed::Nothing => return None,
+        let update = match self.owed.get(&shard)? {
             Owed::Update(update) => Arc::clone(update),
             Owed::Everything => self.snapshot.clone()?,
         };
-        *owed = Owed::Nothing;
+        self.owed.remove(&shard);
         Some(update)
     }
 
     pub fn take_trials(&mut self, shard: usize) -> Vec<BackendId> {
-        take(&mut self.shards[shard].trials)
+        self.trials.remove(&shard).unwrap_or_default()
     }
-}
-
-#[derive(Debug)]
-struct Recipient {
-    owed: Owed,
-    acknowledged: u64,
-    trials: Vec<BackendId>,
 }
 
 /// A shard that misses one update gets the whole state instead, so nothing piles up for it.
 #[derive(Debug)]
 enum Owed {
-    Nothing,
     Update(Arc<Update>),
     Everything,
 }

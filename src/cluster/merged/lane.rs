@@ -97,12 +97,12 @@ impl Lane {
         }
     }
 
-    /// Whether this shard has yet to be told something.
-    pub fn is_due(&self, shard: usize) -> bool {
-        self.circuit.is_due(shard)
-            || self.limiter.as_ref().is_some_and(|limiter| limiter.is_due(shard))
-            || self.timing.as_ref().is_some_and(|timing| timing.is_due(shard))
-            || [&self.retries, &self.hedges].into_iter().flatten().any(|pool| pool.is_due(shard))
+    /// The shards that have yet to be told something, with repeats.
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        (self.circuit.recipients())
+            .chain(self.limiter.iter().flat_map(Limiter::recipients))
+            .chain(self.timing.iter().flat_map(Timing::recipients))
+            .chain(self.retries.iter().chain(&self.hedges).flat_map(Pool::recipients))
     }
 
     pub fn view(&mut self, shard: usize) -> Option<LaneView> {

@@ -27,8 +27,8 @@ pub struct Merged {
     lanes: BTreeMap<Option<RouteId>, Lane>,
     /// The lanes that the next tick visits.
     active: BTreeSet<Option<RouteId>>,
-    /// For each shard, the lanes that have something to tell it.
-    untold: Vec<BTreeSet<Option<RouteId>>>,
+    /// Each shard with each lane that has something to tell it.
+    untold: BTreeSet<(usize, Option<RouteId>)>,
     bulkhead: Divider,
     bulkhead_full: Option<Time>,
     loads: Vec<Load>,
@@ -45,7 +45,7 @@ impl Merged {
             setup,
             lanes: BTreeMap::new(),
             active: BTreeSet::new(),
-            untold: vec![BTreeSet::new(); shards],
+            untold: BTreeSet::new(),
             bulkhead: Divider::new(shards),
             bulkhead_full: None,
             loads: vec![Load::default(); shards],
@@ -118,11 +118,17 @@ impl Merged {
         self.balance.tick(now, self.active.iter().any(is_limiting), rng, events);
     }
 
+    /// The shards that may have a [`view`](Self::view), with repeats. Most ticks concern few.
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        let untold = self.untold.iter().map(|&(shard, _)| shard);
+        untold.chain(self.balance.recipients()).chain(self.bulkhead.recipients())
+    }
+
     /// What this shard has yet to be told. If it is left, a later view includes it.
     pub fn view(&mut self, shard: usize) -> Option<View> {
-        let untold = std::mem::take(&mut self.untold[shard]);
+        let untold = self.untold.extract_if((shard, None)..(shard + 1, None), |_| true);
         let lanes: Vec<LaneView> =
-            untold.iter().filter_map(|route| self.lanes.get_mut(route)?.view(shard)).collect();
+            untold.filter_map(|(_, route)| self.lanes.get_mut(&route)?.view(shard)).collect();
         let (balance, allowance) = (self.balance.view(shard), self.bulkhead.allowance(shard));
         let is_news = balance.is_some() || allowance.is_some() || !lanes.is_empty();
         is_news.then_some(View { balance, allowance, lanes })
@@ -168,11 +174,7 @@ impl Merged {
         self.active.retain(|route| {
             let Some(lane) = self.lanes.get_mut(route) else { return false };
             lane.tick(tick, rng, events);
-            for (shard, untold) in self.untold.iter_mut().enumerate() {
-                if lane.is_due(shard) {
-                    untold.insert(*route);
-                }
-            }
+            self.untold.extend(lane.recipients().map(|shard| (shard, *route)));
             lane.is_restricting()
         });
     }

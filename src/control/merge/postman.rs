@@ -40,11 +40,13 @@ impl Postman {
             }
         }
         // One cluster at a time, while its state is in the cache.
+        let mut ready = Vec::new();
         for id in due {
             let Some(cluster) = clusters.get_mut(id) else { continue };
-            let ready = self.shards.iter_mut().enumerate().filter(|(_, it)| it.unsent.is_none());
-            for (index, shard) in ready {
-                shard.batch.extend(cluster.merged.view(index).map(|view| (id, view)));
+            ready
+                .extend(cluster.merged.recipients().filter(|&at| self.shards[at].unsent.is_none()));
+            for at in ready.drain(..) {
+                self.shards[at].batch.extend(cluster.merged.view(at).map(|view| (id, view)));
             }
         }
         for shard in self.shards.iter_mut().filter(|shard| !shard.batch.is_empty()) {

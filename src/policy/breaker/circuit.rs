@@ -1,4 +1,4 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::time::Duration;
 
@@ -16,7 +16,10 @@ pub struct Circuit {
     phase: Phase,
     order: Order,
     renewed: Time,
-    shards: Vec<Shard>,
+    shards: usize,
+    /// The shards that are owed the order, and whether a permit goes with it.
+    due: BTreeMap<usize, bool>,
+    wanting_permits: BTreeSet<usize>,
     /// Outcomes since the last tick.
     fresh: Outcomes,
     /// Newest first.
@@ -33,7 +36,9 @@ impl Circuit {
             phase: Phase::Closed,
             order: Order::default(),
             renewed: Time::ZERO,
-            shards: vec![Shard::default(); shards],
+            shards,
+            due: BTreeMap::new(),
+            wanting_permits: BTreeSet::new(),
             fresh: Outcomes::default(),
             window: VecDeque::new(),
             usual_rate: 0.0,
@@ -45,10 +50,10 @@ impl Circuit {
     pub fn absorb(&mut self, shard: usize, tally: Tally, now: Time) {
         self.last_traffic = now;
         if tally.epoch != self.order.epoch {
-            self.shards[shard].is_due = true;
+            self.due.entry(shard).or_default();
             return;
         }
-        self.shards[shard].wants_permit |= tally.wants_permit;
+        self.wanting_permits.extend(tally.wants_permit.then_some(shard));
         self.fresh.successes += i64::from(tally.successes);
         self.fresh.failures += i64::from(tally.failures);
         self.fresh.failed_clients.add(tally.failed_clients);
@@ -67,19 +72,19 @@ impl Circuit {
         if self.order != before || (self.state() != State::Closed && now >= self.renewed + RENEWAL)
         {
             self.renewed = now;
-            self.shards.iter_mut().for_each(|shard| shard.is_due = true);
+            for shard in 0..self.shards {
+                self.due.entry(shard).or_default();
+            }
         }
         transition
     }
 
-    pub fn is_due(&self, shard: usize) -> bool {
-        self.shards[shard].is_due || self.shards[shard].permit
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.due.keys().copied()
     }
 
     pub fn order(&mut self, shard: usize) -> Option<Order> {
-        let shard = &mut self.shards[shard];
-        let permit = mem::take(&mut shard.permit);
-        (mem::take(&mut shard.is_due) || permit).then_some(Order { permit, ..self.order })
+        self.due.remove(&shard).map(|permit| Order { permit, ..self.order })
     }
 
     pub fn state(&self) -> State {
@@ -176,19 +181,16 @@ impl Circuit {
     }
 
     fn deal_permits(&mut self, probes: u32, now: Time) {
-        let mut free = 0;
+        let (wanting, mut free) = (mem::take(&mut self.wanting_permits), 0);
         if let Phase::HalfOpen { successes, permits } = &mut self.phase {
             permits.retain(|&dealt| now < dealt + PERMIT_LIFETIME);
             free = probes.saturating_sub(*successes + permits.len() as u32);
-            for shard in self.shards.iter_mut().filter(|shard| shard.wants_permit) {
-                if free > 0 {
-                    free -= 1;
-                    shard.permit = true;
-                    permits.push_back(now);
-                }
+            for shard in wanting.into_iter().take(free as usize) {
+                free -= 1;
+                self.due.insert(shard, true);
+                permits.push_back(now);
             }
         }
-        self.shards.iter_mut().for_each(|shard| shard.wants_permit = false);
         self.order.offers_permits = free > 0;
     }
 
@@ -202,7 +204,8 @@ impl Circuit {
         self.phase = phase;
         self.order.epoch = self.order.epoch.wrapping_add(1);
         self.window.clear();
-        self.shards.fill(Shard::default());
+        self.due.clear();
+        self.wanting_permits.clear();
         Transition { from, to: self.state(), reason: reason.into() }
     }
 }
@@ -242,13 +245,6 @@ enum Phase {
     Closed,
     Open { until: Time },
     HalfOpen { successes: u32, permits: VecDeque<Time> },
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Shard {
-    is_due: bool,
-    wants_permit: bool,
-    permit: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

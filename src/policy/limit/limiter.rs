@@ -1,5 +1,6 @@
 //! The deciding half of the limit.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ pub struct Limiter {
     ticked: Time,
     heard: Option<Time>,
     shares: Vec<f64>,
-    orders: Vec<Option<Order>>,
+    orders: BTreeMap<usize, Order>,
 }
 
 impl Limiter {
@@ -44,7 +45,7 @@ impl Limiter {
             ticked: Time::ZERO,
             heard: None,
             shares: vec![0.0; shards],
-            orders: vec![None; shards],
+            orders: BTreeMap::new(),
         }
     }
 
@@ -81,17 +82,17 @@ impl Limiter {
         if let (Some(limit), Some(base)) = (self.limit(), self.baseline) {
             self.divide(limit, &base, now);
         } else if before.state() != State::Unlimited {
-            self.orders.fill(Some(Order::Lift));
+            self.orders = (0..self.shares.len()).map(|shard| (shard, Order::Lift)).collect();
         }
         (self.state() != before.state()).then(|| self.describe(&before))
     }
 
-    pub fn is_due(&self, shard: usize) -> bool {
-        self.orders[shard].is_some()
+    pub fn recipients(&self) -> impl Iterator<Item = usize> {
+        self.orders.keys().copied()
     }
 
     pub fn order(&mut self, shard: usize) -> Option<Order> {
-        self.orders[shard].take()
+        self.orders.remove(&shard)
     }
 
     pub fn state(&self) -> State {
@@ -124,7 +125,6 @@ impl Limiter {
     /// The phase of the next round, if this one is over.
     fn advance(&mut self, settings: &ConcurrencyLimit, now: Time, wall: Duration) -> Option<Phase> {
         let is_silent = self.round.flow(now).seconds > SILENCE.max(8.0 * self.latest.mean);
-        let pressure = self.demand.pressure();
         let mut next = match &mut self.phase {
             &mut Phase::Watch(watch) => self.watch(watch, settings, now)?,
             // Nothing is coming back, which is for the breaker and the bulkhead to deal with.
@@ -139,7 +139,7 @@ impl Limiter {
                     Phase::Steer(Steer::new(trial.next_limit(&self.baseline?), trial.throughput()))
                 }
             },
-            Phase::Release(release) if pressure.queued == 0.0 => {
+            Phase::Release(release) if self.demand.pressure().queued == 0.0 => {
                 Phase::Watch(Watch::after_trial(release.low))
             }
             Phase::Release(release) => {
@@ -152,7 +152,7 @@ impl Limiter {
                 let waves = if steer.is_dipping() { 0.0 } else { WAVE * base.spread };
                 self.latest = self.round.read(waves, now)?;
                 let window = wall.as_nanos() / settings.no_load_window.get().as_nanos();
-                match steer.step(&self.latest, base, &pressure, settings, window) {
+                match steer.step(&self.latest, base, &self.demand.pressure(), settings, window) {
                     Course::Hold => self.phase,
                     Course::Release => Phase::Release(Release::new(&self.latest)),
                     Course::Lift => Phase::Watch(Watch::default()),
@@ -200,11 +200,11 @@ impl Limiter {
         let park_after = Duration::from_secs_f64((2.0 * self.slowest).max(8.0 * latency));
         let round = self.round.number;
         let mut start = ((now - Time::ZERO).as_secs_f64() / ARC_TURN).fract();
-        for (order, &slots) in self.orders.iter_mut().zip(&self.shares) {
+        for (shard, &slots) in self.shares.iter().enumerate() {
             let arc = (start, slots / limit);
             start += arc.1;
             let share = Share { round, slots, arc, latency, park_after, treatments };
-            *order = Some(Order::Limit(share));
+            self.orders.insert(shard, Order::Limit(share));
         }
     }
 

@@ -1,5 +1,6 @@
 //! One shardgate process: its shards, its merge thread and the messages between them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -136,7 +137,8 @@ impl World {
         }
         self.events.extend(events.into_iter().map(|event| (super::seconds(now), index, event)));
 
-        for shard in 0..self.layout.shards {
+        let recipients: BTreeSet<_> = self.balancers[index].merged.recipients().collect();
+        for shard in recipients {
             if let Some(view) = self.balancers[index].merged.view(shard) {
                 let place = Where { balancer: index, shard };
                 self.post(place, Happening::View(place, view));
