@@ -41,6 +41,13 @@ pub struct Listener {
     pub max_streams: NonZeroU32,
 }
 
+impl Listener {
+    /// Every cluster that it may send a TCP connection to.
+    pub fn clusters(&self) -> impl Iterator<Item = &str> {
+        self.cluster.iter().chain(self.sni.iter().map(|rule| &rule.cluster)).map(String::as_str)
+    }
+}
+
 impl Default for Listener {
     fn default() -> Self {
         Self {

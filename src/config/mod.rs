@@ -117,10 +117,7 @@ impl Config {
 
     /// Whether a TCP listener sends connections to this cluster.
     pub fn carries_tcp(&self, cluster: &str) -> bool {
-        self.listeners.iter().any(|listener| {
-            listener.cluster.as_deref() == Some(cluster)
-                || listener.sni.iter().any(|rule| rule.cluster == cluster)
-        })
+        self.listeners.iter().flat_map(Listener::clusters).any(|name| name == cluster)
     }
 
     /// The JSON Schema of the file, for editors.

@@ -340,3 +340,25 @@ fn every_example_loads_and_has_no_dead_route() {
         assert_eq!(crate::route::Router::new(&config).unwrap().unreachable(&config), []);
     }
 }
+
+#[test]
+fn what_is_valid_but_hardly_meant_draws_a_warning() {
+    let doubts = |keys: &str| {
+        let config = load(&format!("[[routes]]\n{keys}"));
+        config.doubts().map(|problem| problem.to_string()).collect::<String>()
+    };
+    let own = "[clusters.own]\nbackends = 'localhost:8080'";
+    for (keys, words) in [
+        (&*format!("cluster = 'own'\n{own}"), "own listener `web`"),
+        ("redirect = 'https://$host$request_uri'", "`$host` is no variable"),
+        ("cluster = 'app'\nrequest_headers.set.a = '$remote_addr'", "`$remote_addr`"),
+        ("cluster = 'app'\nrewrite.path = '/b/$1'", "`$1`"),
+        ("cluster = 'app'\nmax_request_body = 0", "for no limit"),
+        ("cluster = 'app'\nhost = '_'", "leave `host` out"),
+    ] {
+        assert!(doubts(keys).contains(words), "{keys}: {}", doubts(keys));
+    }
+    assert_eq!(doubts("cluster = 'app'\nrewrite.path = '/$metadata{path}'"), "");
+    let chained = "[[listeners]]\naddress = ':81'\nprotocol = 'tcp'\ncluster = 'own'";
+    assert_eq!(doubts(&format!("cluster = 'app'\n{own}\n{chained}")), "");
+}

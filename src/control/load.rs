@@ -119,6 +119,7 @@ impl Draft {
             .map_err(|problem| source.explain(&problem))?;
         let at = Timestamp::now();
         warnings.extend(plan.certificates().filter_map(|expiry| expiry.problem(at)));
+        warnings.extend(plan.config.doubts());
         warnings.extend(plan.router.unreachable(&plan.config));
         let version = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(source.text.as_bytes()));
         Ok(Loaded {

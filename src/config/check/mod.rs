@@ -3,6 +3,7 @@
 mod autoscale;
 mod balance;
 mod cluster;
+mod doubts;
 mod listener;
 mod route;
 
