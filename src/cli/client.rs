@@ -48,8 +48,9 @@ impl Admin {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         let client = client.connect_timeout(CONNECT_TIMEOUT).build()?;
         let address = self.address.trim_start_matches("http://").trim_end_matches('/');
-        let host = if address.starts_with(':') { "127.0.0.1" } else { "" };
-        let url = reqwest::Url::parse(&format!("http://{host}{address}{path}"))
+        let port = address.trim_start_matches(':').parse::<u16>();
+        let address = port.map_or(address.into(), |port| format!("127.0.0.1:{port}"));
+        let url = reqwest::Url::parse(&format!("http://{address}{path}"))
             .map_err(|_| anyhow!("{:?} is not an address such as 127.0.0.1:9901", self.address))?;
         let request = client.request(method, url);
         let token = match &self.token_file {

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod actions;
+mod check;
 mod client;
 mod demo;
 mod histogram;
@@ -38,7 +39,7 @@ enum Command {
     /// Serve, from a configuration file or from --listen and --to
     Run(run::Run),
     /// Load a configuration and its certificates, and serve nothing
-    Check(run::File),
+    Check(check::Check),
     /// Show a running balancer's shards, backends, limits and breakers
     Status(status::Status),
     /// Show latency for each shard, and merged
@@ -75,7 +76,7 @@ impl Command {
             Self::Demo(demo) => demo.run().await,
             Self::DemoBackend(backend) => backend.run().await,
             Self::Run(run) => run.run().await,
-            Self::Check(file) => file.check(),
+            Self::Check(check) => check.run(),
             Self::Status(status) => status.run().await,
             Self::Histogram(histogram) => histogram.run().await,
             Self::Reload(reload) => reload.run().await,

@@ -1,4 +1,4 @@
-//! `run` and `check`.
+//! `run`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use tracing::Level;
 
 use super::log::Log;
 use crate::admin;
-use crate::config::Source;
+use crate::config::{KeyPath, Source};
 use crate::control::store::Stores;
-use crate::control::{Context, Control, Loaded, Options, Origin, Phase, Service};
-use crate::discovery::{self, Discovery};
+use crate::control::{Context, Control, Options, Origin, Phase, Service};
+use crate::discovery::Discovery;
 use crate::scaling::Scaling;
 
 #[derive(Debug, clap::Args)]
@@ -41,15 +41,24 @@ impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
         let origin = match self.listen.is_empty() {
             true => self.file.origin()?,
-            false => Origin::Text(Source::from_flags(
-                &self.listen,
-                &self.to,
-                self.admin.as_deref(),
-                self.shards,
-            )),
+            false => Origin::Text(self.flags()?),
         };
         let _log = Log::start(self.log_level)?;
         serve(origin).await
+    }
+
+    /// A fault is told by its flag, and not by its place in a file that nobody wrote.
+    fn flags(&self) -> anyhow::Result<Source> {
+        let source = Source::from_flags(&self.listen, &self.to, self.admin.as_deref(), self.shards);
+        let Err(mut problem) = source.parse() else { return Ok(source) };
+        let flag = match problem.key.to_string().split(['.', '[']).next() {
+            Some("listeners") => "--listen",
+            Some("admin") => "--admin",
+            Some("shards") => "--shards",
+            _ => "--to",
+        };
+        problem.key = KeyPath::new(flag);
+        Err(problem.into())
     }
 }
 
@@ -57,30 +66,11 @@ impl Run {
 pub struct File {
     /// The configuration: TOML, or JSON if its name ends in .json
     #[arg(long, short, value_name = "FILE", default_value = DEFAULT_FILE)]
-    config: PathBuf,
+    pub config: PathBuf,
 }
 
 impl File {
-    pub fn check(self) -> anyhow::Result<()> {
-        let source = self.origin()?.read().map_err(anyhow::Error::msg)?;
-        let mut loaded = Loaded::load(source, None).map_err(anyhow::Error::msg)?;
-        loaded.warnings.extend(discovery::check(&loaded.plan.config));
-        loaded.rendered_warnings().iter().for_each(|warning| eprintln!("{warning}"));
-        // A running balancer only warns, so that one lapsed certificate cannot take down the rest.
-        if let Some(expired) = loaded.expired_certificates().next() {
-            bail!("{expired}");
-        }
-        let config = loaded.config();
-        super::print(format!(
-            "{} is valid: {} listener(s), {} route(s), {} cluster(s)",
-            self.config.display(),
-            config.listeners.len(),
-            config.routes.len(),
-            config.clusters.len(),
-        ))
-    }
-
-    fn origin(&self) -> anyhow::Result<Origin> {
+    pub fn origin(&self) -> anyhow::Result<Origin> {
         ensure!(
             self.config.as_os_str() != DEFAULT_FILE || self.config.exists(),
             "there is no {DEFAULT_FILE} here\n\

@@ -67,6 +67,9 @@ impl FromStr for BackendAddress {
             Ok(address) => Self::Ip(address),
             Err(_) => {
                 let (host, port) = host_and_port(text)?;
+                if host.is_empty() {
+                    return Err(format!("{text:?} needs a host, as in \"127.0.0.1:{port}\""));
+                }
                 let is_number = host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
                 if is_number || !is_host_name(host) {
                     return Err(format!("{host:?} is neither an IP address nor a host name"));

@@ -173,7 +173,7 @@ impl Textual for Backend {
 
     fn from_table<'de, D: Deserializer<'de>>(table: D) -> Result<Self, D::Error> {
         let BackendTable { address, weight, name } = BackendTable::deserialize(table)?;
-        Ok(Self { address, weight: weight.unwrap_or(NonZeroU32::MIN), name })
+        Ok(Self { address, weight: weight.map_or(NonZeroU32::MIN, |weight| weight.0), name })
     }
 }
 
@@ -185,9 +185,26 @@ textual!(Backend, or BackendTable);
 struct BackendTable {
     address: BackendAddress,
     /// Its share of traffic relative to the others, from 1 (the default) to 1000.
-    weight: Option<NonZeroU32>,
+    #[schemars(with = "Option<NonZeroU32>")]
+    weight: Option<Weight>,
     /// Identifies it in the hash ring, commands and metrics, in place of its address.
     name: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "i64")]
+struct Weight(NonZeroU32);
+
+impl TryFrom<i64> for Weight {
+    type Error = String;
+
+    fn try_from(weight: i64) -> Result<Self, String> {
+        let weight = u32::try_from(weight).ok().filter(|weight| *weight <= HEAVIEST);
+        weight
+            .and_then(NonZeroU32::new)
+            .map(Self)
+            .ok_or_else(|| format!("a weight is from 1 to {HEAVIEST}"))
+    }
 }
 
 /// The HTTP version spoken to backends.

@@ -45,6 +45,14 @@ pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Pro
     // Serde quotes the unknown name and then each valid one in backticks.
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
+        Some(name)
+            if message.starts_with("unknown")
+                && let Some(help) = false_friend(&key, name) =>
+        {
+            let is_key = message.starts_with("unknown field");
+            let (kind, focus) = if is_key { ("key", Focus::Key) } else { ("value", Focus::Value) };
+            Problem { focus, ..Problem::unknown(key, kind, name, []).help(help) }
+        }
         Some(name) if message.starts_with("unknown field") => {
             let home = outline::home_of(name, &key);
             let problem = Problem::unknown(key, "key", name, quoted);
@@ -72,6 +80,17 @@ pub(super) fn from_serde(path: &serde_path_to_error::Path, message: &str) -> Pro
             }
             choices => Problem::new(key, format!("expected one of `{}`", choices.join("`, `"))),
         },
+    }
+}
+
+/// Words of other balancers, for which the nearest of ours would mislead.
+fn false_friend(key: &KeyPath, word: &str) -> Option<&'static str> {
+    let [Segment::Key(section), _, Segment::Key(_)] = &key.0[..] else { return None };
+    match (section.as_str(), word) {
+        ("clusters", "server" | "servers") => Some("did you mean `backends`?"),
+        ("clusters", "https") => Some("for TLS, leave `protocol` out and add `tls = true`"),
+        ("listeners", "https") => Some("for TLS, leave `protocol` out and add `tls.certificates`"),
+        _ => None,
     }
 }
 

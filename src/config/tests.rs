@@ -362,3 +362,17 @@ fn what_is_valid_but_hardly_meant_draws_a_warning() {
     let chained = "[[listeners]]\naddress = ':81'\nprotocol = 'tcp'\ncluster = 'own'";
     assert_eq!(doubts(&format!("cluster = 'app'\n{own}\n{chained}")), "");
 }
+
+#[test]
+fn the_words_of_other_balancers_lead_to_the_right_key() {
+    assert_refused(
+        "",
+        &[
+            ("servers = ['a:80']", "did you mean `backends`?"),
+            ("protocol = 'https'", "`tls = true`"),
+            ("[[listeners]]\nprotocol = 'https'", "`tls.certificates`"),
+            ("[clusters.b]\nbackends = { address = 'a:80', weight = 0 }", "from 1 to 1000"),
+            ("[clusters.b]\nbackends = ':3000'", "127.0.0.1:3000"),
+        ],
+    );
+}

@@ -23,22 +23,26 @@ impl Control {
             control.merge.drain(cluster.as_deref(), &backend).await.map_err(Refusal::Unknown)
         });
         let found = found.await?;
-        if !wait {
-            return Ok(Done::for_backends("draining", &found));
-        }
-        for (cluster, backend) in &found {
+        for (cluster, backend) in found.iter().filter(|_| wait) {
             self.merge.drained(cluster, backend).await;
         }
         let clusters = self.merge.status().await;
+        let backends =
+            |cluster: &str| clusters.get(cluster).into_iter().flat_map(|it| &it.balance.backends);
         let is_undrained = |(cluster, name): &&(String, String)| {
-            let mut backends =
-                clusters.get(cluster).into_iter().flat_map(|it| &it.balance.backends);
-            backends.any(|backend| backend.name == *name && backend.state != State::Drained)
+            wait && backends(cluster).any(|it| it.name == *name && it.state != State::Drained)
         };
         if let Some((_, backend)) = found.iter().find(is_undrained) {
             return Err(Refusal::Failed(format!("{backend} was undrained meanwhile")));
         }
-        Ok(Done::for_backends("drained", &found))
+        let emptied = found.iter().filter(|(cluster, _)| !backends(cluster).any(|it| it.serving));
+        let warning =
+            |(cluster, _): &_| format!("warning: no backend of cluster {cluster} is serving now");
+        let warnings = emptied.map(warning).collect();
+        Ok(Done {
+            warnings,
+            ..Done::for_backends(if wait { "drained" } else { "draining" }, &found)
+        })
     }
 
     pub async fn undrain(

@@ -85,7 +85,7 @@ impl Purpose {
     fn explain(&self, error: &io::Error) -> anyhow::Error {
         let (address, port) = (self.address, self.address.port());
         let key = match self.role {
-            Role::Admin => "`admin.address`",
+            Role::Admin => "`admin.address` (with no file, --admin)",
             Role::Metrics => "`admin.metrics_address`",
             Role::Listener { .. } => "the listener's `address`",
         };

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use super::{check_name, forbid};
-use crate::config::{Balance, Cluster, ClusterProtocol, ClusterTls, HEAVIEST, KeyPath, Problem};
+use crate::config::{Balance, Cluster, ClusterProtocol, ClusterTls, KeyPath, Problem};
 
 pub(super) fn check(name: &str, cluster: &Cluster) -> Result<(), Problem> {
     let at = KeyPath::cluster(name);
@@ -49,10 +49,6 @@ fn check_backends(cluster: &Cluster, at: &KeyPath) -> Result<(), Problem> {
             let message = format!("{} is listed twice", backend.address);
             return Err(Problem::new(at.index(index), message)
                 .help("to send it more traffic, list it once with a `weight`"));
-        }
-        if backend.weight.get() > HEAVIEST {
-            let message = format!("a weight is from 1 to {HEAVIEST}");
-            return Err(Problem::new(at.index(index).key("weight"), message));
         }
         if let Some(name) = &backend.name {
             check_name(name, "backend", &mut names, || at.index(index).key("name"))?;

@@ -130,3 +130,42 @@ fn completions_and_the_schema_are_usable() {
     let offered = bash.run(&["-c", &format!("{script}\n{complete}; echo \"${{COMPREPLY[@]}}\"")]);
     assert_eq!(offered.success(), "histogram\n");
 }
+
+#[test]
+fn check_takes_a_bare_file_and_warns_of_what_run_would_miss() {
+    let config = "access_log.path = 'no/log'\n\
+                  clusters.app.autoscale = { max = 1, process.command = ['./nope'] }\n\
+                  clusters.jobs.autoscale = { max = 1, process.command = ['sleep'] }";
+    let dir = Dir::new();
+    let file = dir.write("a.toml", Proxy::complete(config));
+    let output = shardgate().arg("check").arg(file).output().unwrap();
+    let warnings = String::from_utf8_lossy(&output.stderr);
+    assert_has(&warnings, &["there is no directory", "/nope"]);
+    assert!(output.status.success() && !warnings.contains("sleep"), "{warnings}");
+}
+
+#[test]
+fn a_bad_flag_is_named() {
+    let refusal =
+        run(shardgate().args(["run", "--listen", "127.0.0.1:0", "--to", ":3000"])).failure();
+    assert_has(&refusal, &["--to: \":3000\" needs a host"]);
+}
+
+#[test]
+fn the_admin_address_may_be_a_bare_port() {
+    let proxy = Proxy::to(&[&Port::reserve()]);
+    let port = proxy.admin().port().to_string();
+    assert_has(&run(shardgate().args(["status", "--admin", &port])).success(), &["cluster app"]);
+}
+
+#[test]
+fn draining_the_last_backend_draws_a_warning() {
+    let [a, b] = ["a", "b"].map(Backend::named);
+    let proxy = Proxy::to(&[&a, &b]);
+    let drain = |backend: &Backend| {
+        let target = format!("/drain?backend={backend}");
+        Connection::open(proxy.admin()).request("POST", &target, &[], "").expect(200).text()
+    };
+    assert!(!drain(&a).contains("warning"));
+    assert_has(&drain(&b), &["no backend of cluster app is serving"]);
+}
