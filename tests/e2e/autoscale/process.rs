@@ -282,3 +282,12 @@ fn workers_start_from_zero_for_a_backlog_and_return_to_it() {
     redis.cli(&["DEL", "jobs"]);
     wait_until_gone(workers);
 }
+
+#[test]
+fn listed_backends_serve_until_the_first_instances_take_their_place() {
+    let Some(config) = servers("", "min = 2\nmax = 2") else { return };
+    let listed = Backend::named("listed");
+    let proxy = Proxy::to(&[&listed]);
+    proxy.reload(&config).success();
+    wait_until("an instance answers", || proxy.get("/").expect(200).text() != "listed");
+}

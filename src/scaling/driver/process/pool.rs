@@ -55,6 +55,10 @@ impl Pool {
                 self.add(Instance { stage, ..Instance::new(name, port, link, fingerprint) }, owner);
             }
         }
+        // Any backends that the cluster had before a reload serve meanwhile.
+        if self.instances.is_empty() {
+            self.gather_until = Some(self.began + LONGEST_START);
+        }
         self.publish();
     }
 
@@ -90,7 +94,9 @@ impl Pool {
 
     /// Returns when it wants to be called again, if nothing changes before.
     pub(super) fn reconcile(&mut self, owner: &Processes) -> Option<Instant> {
-        let are_all_there = self.at(Stage::Starting).next().is_none();
+        let are_all_tried =
+            self.staying().count() >= self.desired as usize || self.losses.is_some();
+        let are_all_there = are_all_tried && self.at(Stage::Starting).next().is_none();
         if self.gather_until.take_if(|until| are_all_there || *until <= Instant::now()).is_some() {
             self.publish();
         }
