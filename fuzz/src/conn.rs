@@ -24,33 +24,42 @@ pub fn header(input: &[u8]) {
 
 /// The addresses, and how many bytes follow the header.
 fn read(bytes: &[u8], pattern: Option<u8>) -> Result<(Option<Addresses>, usize), Fault> {
-    let pieces: Vec<_> = crate::pieces(bytes, pattern).map(<[u8]>::to_vec).collect();
-    let mut stream = Stream { input: Input(Vec::new()), unread: pieces.into_iter() };
-    let mut cx = Context::from_waker(Waker::noop());
-    let Poll::Ready(read) = pin!(proxy_header::read(&mut stream)).poll(&mut cx) else {
+    let mut stream = Stream::new(bytes, pattern);
+    let addresses = finish(proxy_header::read(&mut stream))?;
+    Ok((addresses, stream.input.len() + stream.unread.flatten().count()))
+}
+
+pub fn finish<T>(reading: impl Future<Output = T>) -> T {
+    let Poll::Ready(read) = pin!(reading).poll(&mut Context::from_waker(Waker::noop())) else {
         unreachable!("the stream never waits")
     };
-    Ok((read?, stream.input.len() + stream.unread.flatten().count()))
+    read
 }
 
 #[derive(Debug, PartialEq)]
-enum Fault {
+pub enum Fault {
     Closed,
     Protocol,
+    Tls,
 }
 
-struct Stream {
-    input: Input,
+pub struct Stream {
+    pub input: Input,
     unread: std::vec::IntoIter<Vec<u8>>,
 }
 
 impl Stream {
-    fn poll_fill(&mut self, _: &mut Context<'_>) -> Poll<Result<bool, Fault>> {
+    pub fn new(bytes: &[u8], pattern: Option<u8>) -> Self {
+        let pieces: Vec<_> = crate::pieces(bytes, pattern).map(<[u8]>::to_vec).collect();
+        Self { input: Input(Vec::new()), unread: pieces.into_iter() }
+    }
+
+    pub fn poll_fill(&mut self, _: &mut Context<'_>) -> Poll<Result<bool, Fault>> {
         Poll::Ready(Ok(self.unread.next().map(|piece| self.input.0.extend(piece)).is_some()))
     }
 }
 
-struct Input(Vec<u8>);
+pub struct Input(Vec<u8>);
 
 impl Input {
     fn consume(&mut self, count: usize) {

@@ -13,6 +13,7 @@ mod time;
 
 mod conn;
 mod field_blocks;
+mod hello;
 mod http1;
 mod http2;
 mod message;
@@ -38,6 +39,7 @@ static TARGET: LazyLock<fn(&[u8])> =
         "http2" => http2::connection,
         "hpack" => field_blocks::blocks,
         "proxy-header" => conn::header,
+        "hello" => hello::server_name,
         "paths" => paths::readings,
         other => panic!("FUZZ_TARGET is {other:?}, which is no target"),
     });

@@ -49,6 +49,30 @@ fn a_hello_in_pieces_is_put_together_and_replayed_exactly() {
 }
 
 #[test]
+fn the_hellos_of_old_versions_are_relayed_too() {
+    let (named, other) = (Listener::start(), Listener::start());
+    let proxy = Proxy::start(&format!(
+        "clusters = {{ named.backends = '{named}', other.backends = '{other}' }}
+         [[listeners]]\naddress = '127.0.0.1:0'\nprotocol = 'tcp'\ncluster = 'other'
+         sni = [{{ host = 'a.test', cluster = 'named' }}]"
+    ));
+    let ssl2 = [&b"\x80\x1c\x01\x03\x01\0\x03\0\0\0\x10\0\0\x2f"[..], &[7; 16]].concat();
+    for (bytes, backend) in [
+        (old_hello(1, &["a.test"]), &named),
+        (old_hello(2, &["A.test."]), &named),
+        (old_hello(1, &[]), &other),
+        (ssl2, &other),
+    ] {
+        let mut client = proxy.connect();
+        client.send(&bytes);
+        assert_eq!(backend.accept().read_bytes(bytes.len()), bytes);
+    }
+    for names in [&["a.test", "b.test"][..], &["b.test\0.a.test"]] {
+        proxy.connect().send(old_hello(1, names)).expect_closed();
+    }
+}
+
+#[test]
 fn an_unknown_name_or_a_bad_stalled_or_endless_hello_is_closed() {
     let backend = Listener::start();
     let proxy = for_a_test(&backend);
@@ -82,4 +106,16 @@ fn hello(name: &'static str) -> Vec<u8> {
     let mut bytes = Vec::new();
     session.write_tls(&mut bytes).unwrap();
     bytes
+}
+
+/// A hello of TLS 1.0 or 1.1, with an extension for each name and no other.
+fn old_hello(minor: u8, names: &[&str]) -> Vec<u8> {
+    let sized =
+        |kind: &[u8], body: &[u8]| [kind, &(body.len() as u16).to_be_bytes(), body].concat();
+    let extension = |name: &&str| sized(&[0, 0], &sized(&[], &sized(&[0], name.as_bytes())));
+    let mut hello = [&[3, minor][..], &[7; 32], b"\0\0\x02\0\x2f\x01\0"].concat();
+    if !names.is_empty() {
+        hello.extend(sized(&[], &names.iter().flat_map(extension).collect::<Vec<_>>()));
+    }
+    sized(&[22, 3, 1], &sized(&[1, 0], &hello))
 }
