@@ -19,6 +19,13 @@ pub(super) struct Identity {
     pub(super) expiry: Expiry,
 }
 
+/// The same certificates, as anchors and as they are.
+#[derive(Debug)]
+pub(super) struct Authorities {
+    pub(super) roots: RootCertStore,
+    pub(super) listed: Vec<CertificateDer<'static>>,
+}
+
 /// When a certificate that we present stops being valid.
 #[derive(Clone, Debug)]
 pub struct Expiry {
@@ -71,21 +78,18 @@ pub(super) fn identity(cert: &Path, key: &Path, table: &KeyPath) -> Result<Ident
     }
 }
 
-pub(super) fn authorities(file: &Path, at: &KeyPath) -> Result<RootCertStore, Problem> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(file, at)? {
-        roots.add(certificate).map_err(|error| {
+pub(super) fn authorities(file: &Path, at: &KeyPath) -> Result<Authorities, Problem> {
+    let (mut roots, listed) = (RootCertStore::empty(), certificates(file, at)?);
+    for certificate in &listed {
+        roots.add(certificate.clone()).map_err(|error| {
             Problem::new(at.clone(), format!("cannot trust {}: {error}", file.display()))
         })?;
     }
-    Ok(roots)
+    Ok(Authorities { roots, listed })
 }
 
 /// At least one.
-pub(super) fn certificates(
-    file: &Path,
-    at: &KeyPath,
-) -> Result<Vec<CertificateDer<'static>>, Problem> {
+fn certificates(file: &Path, at: &KeyPath) -> Result<Vec<CertificateDer<'static>>, Problem> {
     CertificateDer::pem_slice_iter(&read(file, at)?)
         .collect::<Result<Vec<_>, _>>()
         .ok()

@@ -48,7 +48,7 @@ impl ServerTls {
         let mut client_policy = None;
         let mut verifier = WebPkiClientVerifier::no_client_auth();
         if let Some(file) = &settings.client_ca {
-            let roots = files::authorities(file, &at.key("client_ca"))?;
+            let roots = files::authorities(file, &at.key("client_ca"))?.roots;
             client_policy = Some((settings.client_auth, roots.roots.clone()));
             let mut builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
             if settings.client_auth == ClientAuth::Optional {

@@ -8,16 +8,17 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::{files, provider};
+use super::files::{self, Authorities};
+use super::provider;
 use crate::config::{KeyPath, Problem};
 
 #[derive(Debug)]
 pub(super) struct Verifier {
-    /// The same certificates as anchors and as they are. `None` is `verify = false`.
-    trusted: Option<(RootCertStore, Vec<CertificateDer<'static>>)>,
+    /// `None` is `verify = false`.
+    trusted: Option<Authorities>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -25,14 +26,14 @@ impl Verifier {
     /// Accepts what a certificate in the file has signed, and those certificates themselves: the
     /// usual self-signed one calls itself an authority, which rules it out as the end of a chain.
     pub(super) fn trusting(file: &Path, at: &KeyPath) -> Result<Arc<Self>, Problem> {
-        Ok(Self::new(Some((files::authorities(file, at)?, files::certificates(file, at)?))))
+        Ok(Self::new(Some(files::authorities(file, at)?)))
     }
 
     pub(super) fn trusting_anyone() -> Arc<Self> {
         Self::new(None)
     }
 
-    fn new(trusted: Option<(RootCertStore, Vec<CertificateDer<'static>>)>) -> Arc<Self> {
+    fn new(trusted: Option<Authorities>) -> Arc<Self> {
         Arc::new(Self { trusted, algorithms: provider().signature_verification_algorithms })
     }
 }
@@ -46,7 +47,7 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some((roots, listed)) = &self.trusted {
+        if let Some(Authorities { roots, listed }) = &self.trusted {
             let parsed = ParsedCertificate::try_from(presented)?;
             if listed.contains(presented) {
                 check_dates(presented, now)?;
