@@ -154,7 +154,10 @@ impl<B: Bytes> Connection<B> {
         match read {
             Ok(()) => self.advance(key, end),
             Err(Fault::Malformed) => self.reject(key, Code::PROTOCOL_ERROR, now)?,
-            Err(Fault::TooLarge) => self.reset_because(key, Code::CANCEL, Broken::TooLarge),
+            Err(Fault::TooLarge) => {
+                self.reset_because(key, Code::CANCEL, Broken::TooLarge);
+                self.flood.spend(Waste::Stream, now)?;
+            }
         }
         Ok(())
     }

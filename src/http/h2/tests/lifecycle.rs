@@ -137,6 +137,18 @@ fn every_kind_of_flood_is_cut_off() {
 }
 
 #[test]
+fn resets_provoked_by_large_trailers_are_a_flood_too() {
+    let (mut server, trailers) = (server(), block(&[("a", ""); 257]));
+    let violation = (0..5000).map(|n| 2 * n + 1).find_map(|id| {
+        let too_many = raw(frame::HEADERS, END_HEADERS | END_STREAM, id, &trailers);
+        let fed = feed(&mut server, &[post(id, false, &[]), too_many].concat());
+        assert_eq!(server.accept(), None);
+        fed.err()
+    });
+    assert_eq!(violation.map(|it| it.code), Some(Code::ENHANCE_YOUR_CALM));
+}
+
+#[test]
 fn pings_in_step_with_traffic_or_time_are_no_flood() {
     let (mut client, mut server) = pair();
     let (_, key) = download(&mut client, &mut server);
