@@ -45,9 +45,7 @@ pub fn status(fields: &Fields) -> Option<u8> {
 pub fn status_for(http_status: u16) -> u8 {
     match http_status {
         400 => INTERNAL,
-        401 => UNAUTHENTICATED,
-        403 => PERMISSION_DENIED,
-        404 | 405 | 501 => UNIMPLEMENTED,
+        404 | 501 => UNIMPLEMENTED,
         408 | 504 => DEADLINE_EXCEEDED,
         413 | 429 | 431 => RESOURCE_EXHAUSTED,
         421 | 502 | 503 => UNAVAILABLE,
@@ -109,15 +107,12 @@ pub fn is_serving(body: &[u8]) -> bool {
 }
 
 pub const OK: u8 = 0;
-pub const CANCELLED: u8 = 1;
 pub const UNKNOWN: u8 = 2;
 pub const DEADLINE_EXCEEDED: u8 = 4;
-pub const PERMISSION_DENIED: u8 = 7;
 pub const RESOURCE_EXHAUSTED: u8 = 8;
 pub const UNIMPLEMENTED: u8 = 12;
 pub const INTERNAL: u8 = 13;
 pub const UNAVAILABLE: u8 = 14;
-pub const UNAUTHENTICATED: u8 = 16;
 
 const CONTENT_TYPE: &[u8] = b"application/grpc";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');

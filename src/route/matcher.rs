@@ -28,8 +28,8 @@ impl Matcher {
         Self { router, host: Vec::new(), path: Vec::new(), literals: Vec::new(), scratch }
     }
 
-    #[inline]
-    pub fn router(&self) -> &Router {
+    #[cfg(test)]
+    pub(super) fn router(&self) -> &Router {
         &self.router
     }
 
