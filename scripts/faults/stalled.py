@@ -1,5 +1,6 @@
 """Holds thousands of stalled and trickling clients open, and times a well-behaved one meanwhile."""
 
+import argparse
 import collections
 import concurrent.futures
 import contextlib
@@ -33,6 +34,8 @@ class Kind:
     name: str
     share: int
     """Of 150. Each client that reaches a backend costs the proxy two descriptors."""
+    crowd_share: int
+    """Of 150, where the proxy has no room for all."""
     opening: bytes
     protocol: str | None = None
     """For TLS."""
@@ -51,15 +54,15 @@ PART_OF_HEAD = b"GET / HTTP/1.1\r\nHost: a\r\nX-Slow: "
 UPLOAD = b"POST /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n"
 DOWNLOAD = b"GET /large HTTP/1.1\r\nHost: a\r\n\r\n"
 KINDS = [
-    Kind("silent", 50, b""),
-    Kind("trickling a head", 50, PART_OF_HEAD, drip=b"x"),
-    Kind("trickling a body", 14, UPLOAD, drip=b"x"),
-    Kind("not reading a response", 6, DOWNLOAD),
-    Kind("TLS, trickling a head", 15, PART_OF_HEAD, "http/1.1", b"x"),
-    Kind("TLS, not reading a response", 2, DOWNLOAD, "http/1.1"),
-    Kind("HTTP/2, part of a head", 8, http2_request("GET", "/")[:-1], "h2"),
-    Kind("HTTP/2, trickling a body", 3, http2_request("POST", "/upload"), "h2", b"\0\0\1\0\0\0\0\0\1x"),
-    Kind("HTTP/2, not reading a response", 2, http2_request("GET", "/large"), "h2"),
+    Kind("silent", 50, 5, b""),
+    Kind("trickling a head", 50, 5, PART_OF_HEAD, drip=b"x"),
+    Kind("trickling a body", 14, 120, UPLOAD, drip=b"x"),
+    Kind("not reading a response", 6, 8, DOWNLOAD),
+    Kind("TLS, trickling a head", 15, 2, PART_OF_HEAD, "http/1.1", b"x"),
+    Kind("TLS, not reading a response", 2, 2, DOWNLOAD, "http/1.1"),
+    Kind("HTTP/2, part of a head", 8, 2, http2_request("GET", "/")[:-1], "h2"),
+    Kind("HTTP/2, trickling a body", 3, 4, http2_request("POST", "/upload"), "h2", b"\0\0\1\0\0\0\0\0\1x"),
+    Kind("HTTP/2, not reading a response", 2, 2, http2_request("GET", "/large"), "h2"),
 ]
 
 
@@ -70,7 +73,16 @@ def main() -> bool:
     chosen = parser.parse_args()
     if descriptor_limit() < (needed := chosen.clients * 4 // 3):
         raise tools.BenchError(f"{chosen.clients} clients need `ulimit -Hn` of {needed}")
-    kinds = [kind for kind in KINDS for _ in range(kind.share)]
+    print("With room for all:")
+    problems = hold(chosen, is_crowd=False)
+    print("With nearly all at a backend, so that some must give way:")
+    return proxy.verdict(problems + hold(chosen, is_crowd=True))
+
+
+def hold(chosen: argparse.Namespace, is_crowd: bool) -> list[str]:
+    kinds = [kind for kind in KINDS for _ in range(kind.crowd_share if is_crowd else kind.share)]
+    # A second cluster leaves the first a third of the descriptors.
+    other_cluster = 'clusters.other.backends = ["127.0.0.1:1"]' if is_crowd else ""
     plain, tls, backend = free_port(), free_port(), free_port()
     with Workspace() as workspace, contextlib.ExitStack() as stack:
         start_backend(workspace, backend)
@@ -80,6 +92,7 @@ def main() -> bool:
             runtime.buffer_memory = "{BUFFER_MEMORY_MIB}MiB"
             routes = [{{ cluster = "app" }}]
             clusters.app.backends = ["127.0.0.1:{backend}"]
+            {other_cluster}
             [[listeners]]
             address = "127.0.0.1:{plain}"
             head_timeout = "10m"
@@ -103,8 +116,9 @@ def main() -> bool:
             for _ in range(max(1, chosen.seconds // TRICKLE_SECONDS)):
                 for start in range(0, len(clients), 100):
                     for kind, client in clients[start : start + 100]:
-                        if kind.drip:
-                            client.send(kind.drip)
+                        with contextlib.suppress(*[OSError] if is_crowd else []):
+                            if kind.drip:
+                                client.send(kind.drip)
                     time.sleep(TRICKLE_SECONDS * 100 / len(clients))
 
         phases = {"before": watch(running, plain, lambda: time.sleep(2))}
@@ -123,7 +137,7 @@ def main() -> bool:
         + [[name, *phase.row()] for name, phase in phases.items()]
     )
     reaching = sum(count for name, count in counts.items() if name.endswith(("body", "response")))
-    if held["connections"] < chosen.clients or held["backend_in_flight"] < reaching:
+    if not is_crowd and (held["connections"] < chosen.clients or held["backend_in_flight"] < reaching):
         problems.append(f"{chosen.clients:,} should have been held, {reaching:,} of them with a backend")
     cap = phases["before"].memory_mib + SHARDS * BUFFER_MEMORY_MIB + chosen.clients * CLIENT_KIB / 1024
     print(f"The cap is {cap:.0f} MiB: memory at rest, each shard's buffer_memory, and {CLIENT_KIB} KiB a client.")
@@ -133,7 +147,7 @@ def main() -> bool:
             problems.append(f"{name}: a request took more than {LONGEST_WAIT_SECONDS} s")
         if phase.memory_mib > cap:
             problems.append(f"{name}: memory passed the cap")
-    return proxy.verdict(problems)
+    return problems
 
 
 @dataclass

@@ -87,9 +87,17 @@ impl Call {
         self.ask.deadline = deadline;
     }
 
-    /// How many attempts have been made, of any kind.
-    pub fn attempts(&self) -> u8 {
-        self.attempts
+    /// Whether it waits for room under `max_in_flight`.
+    pub fn is_parked(&self) -> bool {
+        matches!(self.stage, Stage::Parked(_))
+    }
+
+    /// Has a call that met `max_pending` ask anew. Its refusal stays counted, for the request that
+    /// gives way to it.
+    pub fn start_over(&mut self) {
+        if self.stage == Stage::Refused(Refusal::MaxPending) {
+            self.stage = Stage::New;
+        }
     }
 
     #[inline]

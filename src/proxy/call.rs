@@ -4,8 +4,10 @@ use std::net::IpAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use super::relay::Pump;
+use super::room::{self, Claim, Room};
 use super::summary::Summary;
 use super::{Failure, ShardCluster};
 use crate::cluster::{self, Ask, Attempt, Outcome, Refusal, Step, Verdict};
@@ -25,6 +27,9 @@ pub(super) struct Call<'a> {
     core: Option<cluster::Call>,
     token: u32,
     has_waited: bool,
+    /// How often it has claimed room from slow clients, and when it may again.
+    claims: u8,
+    next_claim: Time,
     purpose: Purpose,
     client: &'a Addresses,
 }
@@ -44,7 +49,17 @@ impl<'a> Call<'a> {
         let long_lived = purpose != Purpose::Request;
         let ask = Ask { token, long_lived, client: fold(origin), lag: runtime::lag(), ..ask };
         let core = Some(cluster.ask(|local| local.begin(ask, now())));
-        Self { cluster, timeouts, core, token, has_waited: false, purpose, client }
+        Self {
+            cluster,
+            timeouts,
+            core,
+            token,
+            has_waited: false,
+            claims: 0,
+            next_claim: Time::ZERO,
+            purpose,
+            client,
+        }
     }
 
     #[inline]
@@ -73,15 +88,48 @@ impl<'a> Call<'a> {
             }
             step
         });
-        match step {
-            Step::Send(attempt) => Poll::Ready(self.start(attempt, summary)),
-            Step::Refuse(refusal) => Poll::Ready(Err(Failure::Refused(refusal))),
-            Step::Wait { until } => {
-                // Time stands still within a turn, so a wait that is over asks again in the next.
-                let _ = timer.poll_until(until.max(Time::from_nanos(now().as_nanos() + 1)), cx);
-                Poll::Pending
-            }
+        let is_parked = call.is_parked();
+        let until = match step {
+            Step::Send(attempt) => return Poll::Ready(self.start(attempt, summary)),
+            Step::Refuse(Refusal::MaxPending) if self.claim_pending() => now(),
+            Step::Refuse(refusal) => return Poll::Ready(Err(Failure::Refused(refusal))),
+            Step::Wait { until } if is_parked => until.min(self.claim_backend(|| true)),
+            Step::Wait { until } => until,
+        };
+        // Time stands still within a turn, so a wait that is over asks again in the next.
+        let _ = timer.poll_until(until.max(Time::from_nanos(now().as_nanos() + 1)), cx);
+        Poll::Pending
+    }
+
+    /// Claims room for an attempt that queues at `max_connections`. Says when to call again.
+    pub(super) fn claim_connection(&mut self, leg: &Leg<'_>) -> Time {
+        // An HTTP/2 connection is dialled by a task that has yet to start.
+        self.claim_backend(|| now() > leg.began && !leg.host.is_being_dialled())
+    }
+
+    /// Looks again ever less often, and says when.
+    fn claim_backend(&mut self, is_queued: impl FnOnce() -> bool) -> Time {
+        if now() >= self.next_claim {
+            let is_granted =
+                is_queued() && Room::Backend(self.cluster.id).claim() == Claim::Granted;
+            self.claims = if is_granted { MAX_CLAIMS } else { MAX_CLAIMS.min(self.claims + 1) };
+            self.next_claim = now() + Duration::from_millis(1 << self.claims);
         }
+        self.next_claim
+    }
+
+    /// Whether it is worth asking again in the next turn. Another may take the room first.
+    #[cold]
+    fn claim_pending(&mut self) -> bool {
+        let Some(call) = self.core.as_mut().filter(|_| self.claims < MAX_CLAIMS) else {
+            return false;
+        };
+        self.claims += 1;
+        let claim = Room::Pending(self.cluster.id).claim();
+        if claim == Claim::Granted {
+            call.start_over();
+        }
+        claim != Claim::Denied
     }
 
     #[inline]
@@ -124,6 +172,7 @@ impl<'a> Call<'a> {
         let must_be_new = attempt.wants_fresh_connection();
         let link = if must_be_new { None } else { host.reuse(self.purpose) };
         let connecting = link.is_none().then(|| -> Connecting {
+            room::claim_sockets();
             Box::pin(Rc::clone(&host).connect(
                 self.purpose,
                 must_be_new,
@@ -195,6 +244,11 @@ impl Leg<'_> {
         self.link.as_mut().zip(self.upload.as_mut()).filter(|_| !self.host.is_cut())
     }
 
+    #[inline]
+    pub(super) fn awaits_upload(&self) -> bool {
+        self.upload.as_ref().is_some_and(Pump::awaits_source)
+    }
+
     /// When `per_try_timeout` ends.
     #[inline]
     pub(super) fn deadline(&self) -> Time {
@@ -252,3 +306,8 @@ fn fold(ip: IpAddr) -> u32 {
     };
     (bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
+
+const MAX_CLAIMS: u8 = 8;
+
+#[cfg(test)]
+mod tests;

@@ -24,7 +24,9 @@ pub struct Exchange {
 impl Exchange {
     #[inline]
     pub(super) fn is_worth_keeping(&self) -> bool {
-        self.request.fields.capacity() + self.response.fields.capacity() <= MAX_KEPT_BYTES
+        let Self { request, response, .. } = self;
+        request.target.capacity() + request.fields.capacity() + response.fields.capacity()
+            <= MAX_KEPT_BYTES
     }
 }
 
@@ -77,7 +79,7 @@ pub async fn serve<D: Downstream>(
     result
 }
 
-/// Answers a client whose request could not be read.
+/// Answers a client whose request could not be read. `exchange.request` holds what is known of it.
 pub fn refuse(
     client: &Client,
     exchange: &mut Exchange,
@@ -87,7 +89,6 @@ pub fn refuse(
     let summary = &mut Summary::new(now(), client.addresses.source.ip(), Phase::RequestHead);
     let replier =
         Replier { context: client.entrance.context, routing: &client.entrance.routing().0 };
-    exchange.request.clear();
     exchange.labels.begin(&replier.routing.plan, b"", b"");
     let result = replier.refuse(failure, exchange, down, summary);
     record(client, exchange, summary, result.err());

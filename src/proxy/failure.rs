@@ -15,6 +15,8 @@ pub enum Failure {
     HeadTimeout,
     /// The client made no progress in sending or reading a body.
     ClientStalled,
+    /// There was no room, and this client had been waited for longest.
+    Displaced,
     /// The time that the caller itself allowed has run out.
     ClientDeadline,
     BodyTooLarge,
@@ -29,6 +31,9 @@ pub enum Failure {
     Backend(Fault),
     /// No response head in time.
     Timeout,
+    /// The client holds its body back for a 100 that does not come. It counts against no backend,
+    /// or a silent client could get one ejected that merely ignores `Expect`.
+    NoContinue,
     BackendStalled,
     TunnelIdle,
     /// The backend failed a check or finished draining, or the shutdown ran out of time.
@@ -86,10 +91,13 @@ impl Failure {
             Self::Client(_) | Self::ClientDeadline => Close::ClientAborted,
             Self::HeadTimeout => Close::HeadTimeout,
             Self::ClientStalled => Close::BodyTimeout,
+            Self::Displaced => Close::ConnectionLimit,
             Self::LastHop | Self::RateLimited => Close::Completed,
             Self::Misdirected | Self::Unrouted(_) => Close::NoRoute,
             Self::Refused(_) | Self::Backend(Fault::Shortage | Fault::PoolFull) => Close::NoBackend,
-            Self::Backend(_) | Self::Timeout | Self::BackendStalled => Close::BackendFailed,
+            Self::Backend(_) | Self::Timeout | Self::NoContinue | Self::BackendStalled => {
+                Close::BackendFailed
+            }
             Self::TunnelIdle => Close::IdleTimeout,
             Self::Cut => Close::BackendCut,
         }
@@ -118,7 +126,9 @@ impl Failure {
     fn is_shed(self) -> bool {
         match self {
             Self::Refused(refusal) => refusal.is_shed(),
-            other => matches!(other, Self::Backend(Fault::PoolFull | Fault::Shortage)),
+            other => {
+                matches!(other, Self::Displaced | Self::Backend(Fault::PoolFull | Fault::Shortage))
+            }
         }
     }
 
@@ -134,6 +144,7 @@ impl Failure {
             Self::ClientStalled => {
                 (408, REQUEST, "the client made no progress within body_timeout")
             }
+            Self::Displaced => (503, LIMIT, "shed: there is no room to wait for a slow client"),
             Self::ClientDeadline => {
                 (504, "http_response_timeout", "the caller's own deadline passed")
             }
@@ -151,6 +162,9 @@ impl Failure {
             }
             Self::Timeout => {
                 (504, "http_response_timeout", "no response from the backend within the timeout")
+            }
+            Self::NoContinue => {
+                (504, "http_response_timeout", "no 100 Continue from the backend in time")
             }
             Self::BackendStalled => (
                 504,
@@ -172,7 +186,6 @@ pub(super) fn is_marked_as_shed(response: &Response) -> bool {
 }
 
 fn describe_refusal(refusal: Refusal) -> (u16, &'static str, &'static str) {
-    const LIMIT: &str = "connection_limit_reached";
     match refusal {
         Refusal::ConcurrencyLimit => (503, LIMIT, "shed: the backends are overloaded"),
         Refusal::ShardOverloaded => (503, LIMIT, "shed: the proxy is overloaded"),
@@ -191,7 +204,7 @@ fn describe_fault(fault: Fault) -> (u16, &'static str) {
         Fault::Refused => (502, "connection_refused"),
         Fault::Unreachable => (502, "destination_ip_unroutable"),
         Fault::ConnectTimeout | Fault::HandshakeTimeout => (504, "connection_timeout"),
-        Fault::Shortage | Fault::PoolFull => (503, "connection_limit_reached"),
+        Fault::Shortage | Fault::PoolFull => (503, LIMIT),
         Fault::Oversized => (431, "http_request_error"),
         Fault::Certificate => (502, "tls_certificate_error"),
         Fault::TlsAlert => (502, "tls_alert_received"),
@@ -207,4 +220,5 @@ fn describe_fault(fault: Fault) -> (u16, &'static str) {
     }
 }
 
+const LIMIT: &str = "connection_limit_reached";
 const SHED_MARK: &str = "; details=\"shed\"";

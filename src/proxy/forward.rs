@@ -9,6 +9,7 @@ use super::call::{Call, Leg};
 use super::dispatch::Order;
 use super::failure::is_marked_as_shed;
 use super::relay::{LONG_PAUSE, Patience, Pump};
+use super::room::{Pace, Room};
 use super::shard_cluster::Charge;
 use super::summary::Summary;
 use super::upload::Upload;
@@ -64,7 +65,7 @@ impl<D: Downstream> Forward<'_, D> {
                 Err(failure) if failure.is_of_client() => return Poll::Ready(Err(failure)),
                 Err(failure) => match leg.outcome_of(failure) {
                     Outcome::Reset
-                        if leg.upload.as_ref().is_some_and(Pump::awaits_source)
+                        if leg.awaits_upload()
                             && now() >= self.down.last_progress() + LONG_PAUSE =>
                     {
                         Outcome::Abandoned
@@ -82,6 +83,11 @@ impl<D: Downstream> Forward<'_, D> {
             }
             state.last_failure = result.err();
             state.idle_since = now();
+        }
+        let awaits_client = state.leg.as_ref().is_some_and(Leg::awaits_upload);
+        let holds = awaits_client.then(|| Room::Pending(state.call.cluster.id));
+        if state.pace.poll(holds, state.upload.bytes, cx).is_ready() {
+            return Poll::Ready(Err(Failure::Displaced));
         }
         self.down.poll_gone(cx).map(|fault| Err(Failure::Client(fault)))
     }
@@ -154,10 +160,16 @@ impl<D: Downstream> Forward<'_, D> {
         }
         let mut limit = (state.deadline(), Failure::Timeout);
         let Some(leg) = &mut state.leg else { return Poll::Pending };
-        let per_try = leg.deadline();
+        let (began, per_try) = (leg.began, leg.deadline());
         match leg.open() {
             Some((link, upload)) if !upload.has_stopped() => {
-                let stall = state.patience.limit_upload(upload, self.down, link);
+                let mut stall = state.patience.limit_upload(upload, self.down, link);
+                if state.upload.is_held_back(&self.exchange.request) {
+                    stall = (
+                        stall.0.min(began.after(state.call.timeouts.response)),
+                        Failure::NoContinue,
+                    );
+                }
                 limit = if stall.0 < limit.0 { stall } else { limit };
                 state.charge.update(state.upload.buffered(), self.down, link);
             }
@@ -165,7 +177,11 @@ impl<D: Downstream> Forward<'_, D> {
                 limit.0 = limit.0.min(per_try);
                 state.charge.update(state.upload.buffered(), self.down, link);
             }
-            _ => limit.0 = limit.0.min(per_try),
+            Some(_) => limit.0 = limit.0.min(per_try),
+            None => {
+                limit.0 = limit.0.min(per_try);
+                *wake_at = state.call.claim_connection(leg).min(*wake_at);
+            }
         }
         *wake_at = limit.0.min(*wake_at);
         if limit.0 <= now() && limit.0 < state.client_deadline {
@@ -216,6 +232,7 @@ impl<D: Downstream> Forward<'_, D> {
             if !response.is_interim() {
                 return Poll::Ready(Ok(()));
             }
+            state.upload.is_invited |= response.status == 100;
             // A long task may send any number of them, but not faster than the client reads.
             state.interim_responses = state.interim_responses.saturating_add(1);
             if state.interim_responses > FREE_INTERIM_RESPONSES
@@ -234,10 +251,11 @@ pub(super) struct Attempts<'a> {
     pub(super) leg: Option<Leg<'a>>,
     /// The other attempt of a hedged request.
     rival: Option<Box<Leg<'a>>>,
-    call: Call<'a>,
+    pub(super) call: Call<'a>,
     pub(super) upload: Upload,
     pub(super) charge: Charge<'a>,
     pub(super) patience: Patience,
+    pub(super) pace: Pace,
     pub(super) client_deadline: Time,
     /// For the response's head. It is set when the request has ended.
     deadline: Option<Time>,
@@ -280,6 +298,7 @@ impl<'a> Attempts<'a> {
                 client: config.listeners[listener].body_timeout.get(),
                 backend: timeouts.body,
             },
+            pace: Pace::new(),
             client_deadline: now().after(forwarding::received_timeout(&request.fields)),
             deadline: None,
             idle_since: now(),

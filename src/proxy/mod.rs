@@ -14,6 +14,7 @@ mod rate_limit;
 mod relay;
 mod reply;
 mod respond;
+pub mod room;
 mod shard_cluster;
 mod summary;
 mod tcp;

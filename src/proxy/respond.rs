@@ -1,12 +1,14 @@
 //! Gives the client the response that an attempt has won.
 
 use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use super::dispatch::Order;
 use super::forward::Attempts;
 use super::relay::{Pump, Relay};
 use super::reply::Replier;
+use super::room::Room;
 use super::summary::Summary;
 use super::{Exchange, Failure};
 use crate::cluster::Outcome;
@@ -59,8 +61,8 @@ pub(super) fn begin(
         relay = Relay::tunnel(leg, upload, order.timeouts.tunnel);
     } else if request.body != BodySize::None {
         // A backend may accept a body before it has read it, and then must get all of it.
-        let is_held_back = upload.bytes == 0 && request.fields.contains(Name::Expect);
-        relay.needs_upload = response.status < 300 && !is_held_back && !grpc::is_grpc(request);
+        relay.needs_upload =
+            response.status < 300 && !upload.is_held_back(request) && !grpc::is_grpc(request);
     }
     relay
 }
@@ -75,10 +77,24 @@ pub(super) async fn finish<D: Downstream>(
     timer: &mut Timer,
     summary: &mut Summary,
 ) -> Result<(), Failure> {
-    let Attempts { leg: Some(leg), upload, charge, .. } = attempts else {
+    let Attempts { leg: Some(leg), upload, charge, pace, call, .. } = attempts else {
         return Err(Failure::Cut);
     };
-    let result = poll_fn(|cx| relay.poll(down, leg, upload, charge, timer, D::poll_gone, cx)).await;
+    let is_tunnel = summary.phase == Phase::Tunnel;
+    let result = poll_fn(|cx| {
+        if let result @ Poll::Ready(_) =
+            relay.poll(down, leg, upload, charge, timer, D::poll_gone, cx)
+        {
+            return result;
+        }
+        // A quiet tunnel or gRPC stream is not waiting for its client.
+        let awaits_reader = !relay.download.awaits_source() && !relay.download.has_stopped();
+        let awaits_client =
+            !is_tunnel && (awaits_reader || relay.needs_upload && leg.awaits_upload());
+        let holds = awaits_client.then(|| Room::Backend(call.cluster.id));
+        pace.poll(holds, upload.bytes + relay.download.bytes, cx).map(|()| Err(Failure::Displaced))
+    })
+    .await;
 
     let Exchange { request, response, .. } = exchange;
     (summary.bytes_sent, summary.grpc_status) = (relay.download.bytes, relay.grpc_status);
@@ -86,7 +102,6 @@ pub(super) async fn finish<D: Downstream>(
         let (status, grpc_status) = (response.status, relay.grpc_status);
         leg.late = Some(Outcome::Response { status, grpc_status, shed: false, retry_after: None });
     }
-    let is_tunnel = summary.phase == Phase::Tunnel;
     let is_stream = || {
         let content_type = response.fields.get(Name::ContentType).unwrap_or_default();
         content_type.starts_with(b"text/event-stream") || grpc::is_grpc(request)

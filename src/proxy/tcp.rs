@@ -6,6 +6,7 @@ use std::task::Poll;
 
 use super::call::Call;
 use super::relay::Relay;
+use super::room::unless_displaced;
 use super::shard_cluster::Charge;
 use super::summary::{Labels, Summary};
 use super::upload::Upload;
@@ -24,8 +25,8 @@ pub async fn serve_tcp(client: &Client, stream: &mut Stream) -> Close {
     let (routing, listener) = client.entrance.routing();
     let (plan, context) = (&routing.plan, client.entrance.context);
     let mut summary = Summary::new(now(), client.addresses.source.ip(), Phase::Admission);
-    let chosen =
-        Recycled::new(choose_cluster(client, stream, &plan.config.listeners[listener])).await;
+    let choice = Recycled::new(choose_cluster(client, stream, &plan.config.listeners[listener]));
+    let chosen = unless_displaced(choice).await.unwrap_or(Err(Close::ConnectionLimit));
     let cluster = match chosen.map(|name| plan.config.clusters.get_index_of(name)) {
         Ok(Some(cluster)) => cluster,
         Ok(None) => return Close::NoRoute,

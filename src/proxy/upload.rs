@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use super::Failure;
 use crate::conn::{Piece, Side};
-use crate::http::BodySize;
+use crate::http::{BodySize, Name, Request};
 use crate::runtime::Buffer;
 
 pub(super) struct Upload {
@@ -15,6 +15,8 @@ pub(super) struct Upload {
     /// Some of the body is gone, so no other attempt can be made.
     is_lost: bool,
     is_whole: bool,
+    /// The client has been sent a 100.
+    pub(super) is_invited: bool,
     keep_up_to: usize,
     max_bytes: u64,
     pub(super) bytes: u64,
@@ -33,6 +35,7 @@ impl Upload {
             held: None,
             is_lost: false,
             is_whole,
+            is_invited: false,
             keep_up_to,
             max_bytes,
             bytes: 0,
@@ -53,6 +56,11 @@ impl Upload {
     #[inline]
     pub(super) fn is_whole(&self) -> bool {
         self.is_whole
+    }
+
+    /// Whether the client is still waiting to be asked for it.
+    pub(super) fn is_held_back(&self, request: &Request) -> bool {
+        self.bytes == 0 && !self.is_invited && request.fields.contains(Name::Expect)
     }
 
     /// Whether two attempts can send it at once.

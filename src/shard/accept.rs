@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::spread::Spread;
 use super::{ListenSocket, connection};
 use crate::metrics::Counter;
-use crate::proxy::Entrance;
+use crate::proxy::{Entrance, room};
 use crate::runtime::{self, Listener, now, sleep_until};
 
 pub(super) struct Acceptor {
@@ -76,6 +76,7 @@ impl Acceptor {
                 Ok((socket, peer)) => connection::start(socket, peer, address, entrance, spread),
                 Err(_) => {
                     entrance.context.count(Counter::AcceptErrors, 1);
+                    room::claim_sockets();
                     sleep_until(now() + PAUSE_AFTER_ERROR).await;
                 }
             }

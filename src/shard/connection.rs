@@ -14,6 +14,7 @@ use crate::conn::proxy_header::{self, Addresses};
 use crate::conn::tls::ALPN_HTTP2;
 use crate::conn::{Fault, Stream};
 use crate::metrics::{Close, Counter};
+use crate::proxy::room::{self, unless_displaced};
 use crate::proxy::{self, Client, Entrance, ShardContext};
 use crate::runtime::{self, Recycled, Socket, now, until};
 
@@ -30,7 +31,7 @@ pub(super) fn start(
         listener.max_connections.map(|cap| Seat::take(&plan.listeners[index].open, cap.get()));
     let is_capped = matches!(seat, Some(None));
     let mut tally = Tally::new(entrance.context, Counter::ConnectionsAccepted, seat.flatten());
-    if is_capped || runtime::open_sockets() > plan.max_sockets() {
+    if is_capped || !room::admits_socket(plan.max_sockets()) {
         return tally.end(Close::ConnectionLimit);
     }
 
@@ -50,7 +51,8 @@ pub(super) fn start(
     }
     runtime::spawn(async move {
         let mut connection = connection;
-        match connection.open().await {
+        let opened = unless_displaced(Recycled::new(connection.open())).await;
+        match opened.unwrap_or(Err(Close::ConnectionLimit)) {
             Ok(()) => connection.serve(protocol, spread),
             Err(reason) => connection.tally.end(reason),
         }

@@ -10,6 +10,7 @@ use crate::config::HalfClose;
 use crate::conn::h1::{After, Server, ServerSettings};
 use crate::conn::{Fault, Stream};
 use crate::metrics::Close;
+use crate::proxy::room::{Room, Wait};
 use crate::proxy::{self, Failure};
 use crate::runtime::{self, Recycled, Timer, now};
 use crate::time::Time;
@@ -23,7 +24,12 @@ pub(super) fn serve(
     async move {
         let mut silence = Close::HeadTimeout;
         loop {
-            let ending = match poll_fn(|cx| connection.poll_idle(silence, &mut timer, cx)).await {
+            let begun = {
+                let mut idle = Idle { since: Time::NEVER, wait: Wait::default() };
+                let (connection, timer) = (&mut connection, &mut timer);
+                poll_fn(move |cx| connection.poll_idle(silence, &mut idle, timer, cx)).await
+            };
+            let ending = match begun {
                 Ok(()) if silence == Close::HeadTimeout && connection.has_prior_knowledge() => {
                     return runtime::spawn(spread.place(connection));
                 }
@@ -31,12 +37,18 @@ pub(super) fn serve(
                 Err(reason) => Err((reason, After::Close)),
             };
             if let Err((reason, after)) = ending {
-                connection.tally.end(reason);
-                return Recycled::new(connection.close(after, &mut timer)).await;
+                return Recycled::new(connection.close(reason, after, &mut timer)).await;
             }
             silence = Close::IdleTimeout;
         }
     }
+}
+
+/// The time between two requests.
+struct Idle {
+    /// Bytes that begin no request, such as those of a TLS record that never ends, do not move it.
+    since: Time,
+    wait: Wait,
 }
 
 impl Connection {
@@ -45,12 +57,13 @@ impl Connection {
     fn poll_idle(
         &mut self,
         silence: Close,
+        idle: &mut Idle,
         timer: &mut Timer,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Close>> {
         let (stream, entrance) = (&mut self.stream, &self.client.entrance);
         let has_room = stream.poll_ready(cx).map_err(|_| Close::ClientAborted)?.is_ready();
-        if has_room {
+        let since = if has_room {
             while !has_begun(&stream.input) {
                 match stream.poll_fill(cx) {
                     Poll::Ready(Ok(true)) => {}
@@ -61,8 +74,14 @@ impl Connection {
             if has_begun(&stream.input) {
                 return Poll::Ready(Ok(()));
             }
+            idle.since = idle.since.min(now());
+            idle.since
+        } else {
+            stream.socket().last_progress()
+        };
+        if idle.wait.poll(Room::Socket, since, cx).is_ready() {
+            return Poll::Ready(Err(Close::ConnectionLimit));
         }
-        let since = stream.socket().last_progress();
         if !has_room {
             ready!(timer.poll_until(since.after(entrance.setting(|it| it.body_timeout.get())), cx));
             return Poll::Ready(Err(Close::BodyTimeout));
@@ -94,17 +113,16 @@ impl Connection {
         let mut server = Server::new(&mut self.stream, settings);
         let mut exchange = entrance.context.take_exchange();
 
-        let deadline = now().after(head_timeout);
         let head =
-            timer.within(deadline, |cx| server.poll_request(&mut exchange.request, cx)).await;
-        let result =
-            match head.map_or(Err(Failure::HeadTimeout), |head| head.map_err(Failure::Client)) {
-                Ok(()) => proxy::serve(client, &mut exchange, &mut server, timer).await,
-                Err(failure) => {
-                    proxy::refuse(client, &mut exchange, &mut server, failure);
-                    Err(failure)
-                }
-            };
+            read_within(head_timeout, timer, |cx| server.poll_request(&mut exchange.request, cx));
+        let result = match head.await {
+            Ok(()) => proxy::serve(client, &mut exchange, &mut server, timer).await,
+            Err(failure) => {
+                exchange.request.clear();
+                proxy::refuse(client, &mut exchange, &mut server, failure);
+                Err(failure)
+            }
+        };
         entrance.context.give_exchange(exchange);
 
         let reason = match result {
@@ -113,19 +131,25 @@ impl Connection {
             Err(failure) => failure.close(),
         };
         match server.after() {
-            After::Continue => {
-                let deadline = now().after(head_timeout);
-                match timer.within(deadline, |cx| server.poll_skip_body(cx)).await {
-                    Some(Ok(())) => Ok(()),
-                    Some(Err(_)) => Err((Close::ClientAborted, After::Close)),
-                    None => Err((Close::BodyTimeout, After::Linger)),
-                }
+            After::Continue if reason != Close::ConnectionLimit => {
+                let skipped = read_within(head_timeout, timer, |cx| server.poll_skip_body(cx));
+                skipped.await.map_err(|failure| match failure {
+                    Failure::HeadTimeout => (Close::BodyTimeout, After::Linger),
+                    Failure::Displaced => (Close::ConnectionLimit, After::Close),
+                    _ => (Close::ClientAborted, After::Close),
+                })
             }
             after => Err((reason, after)),
         }
     }
 
-    pub(super) async fn close(&mut self, after: After, timer: &mut Timer) {
+    pub(super) async fn close(&mut self, reason: Close, after: After, timer: &mut Timer) {
+        self.tally.end(reason);
+        // One that gives way has its last words sent, and is not waited for.
+        let is_displaced = reason == Close::ConnectionLimit;
+        let latest = now().after(is_displaced.then_some(LAST_WORDS));
+        let after = if is_displaced && after == After::Linger { After::Close } else { after };
+        let mut wait = Wait::default();
         let (stream, entrance) = (&mut self.stream, &self.client.entrance);
         let patience = entrance.setting(|listener| listener.body_timeout.get());
         let is_sent = poll_fn(|cx| {
@@ -141,7 +165,11 @@ impl Connection {
             if let Poll::Ready(sent) = sent {
                 return Poll::Ready(sent.is_ok());
             }
-            timer.poll_until(stream.socket().last_progress().after(patience), cx).map(|()| false)
+            let since = stream.socket().last_progress();
+            if wait.poll(Room::Socket, since, cx).is_ready() {
+                return Poll::Ready(false);
+            }
+            timer.poll_until(since.after(patience).min(latest), cx).map(|()| false)
         })
         .await;
         if after == After::Reset {
@@ -150,14 +178,30 @@ impl Connection {
             let (began, latest) = (now(), now() + MAX_LINGER);
             poll_fn(|cx| match discard(stream, cx) {
                 Poll::Ready(()) => Poll::Ready(()),
+                Poll::Pending if wait.poll(Room::Socket, began, cx).is_ready() => Poll::Ready(()),
                 Poll::Pending => {
-                    let quiet: Time = stream.socket().last_progress().max(began) + LINGER_QUIET;
+                    let quiet = stream.socket().last_progress().max(began) + LINGER_QUIET;
                     timer.poll_until(quiet.min(latest), cx)
                 }
             })
             .await;
         }
     }
+}
+
+/// Polls for what a client has to send within `timeout`.
+#[inline]
+fn read_within(
+    timeout: Option<Duration>,
+    timer: &mut Timer,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<Result<(), Fault>>,
+) -> impl Future<Output = Result<(), Failure>> {
+    let (since, mut wait) = (now(), Wait::default());
+    poll_fn(move |cx| match poll(cx) {
+        Poll::Ready(read) => Poll::Ready(read.map_err(Failure::Client)),
+        _ if wait.poll(Room::Socket, since, cx).is_ready() => Poll::Ready(Err(Failure::Displaced)),
+        _ => timer.poll_until(since.after(timeout), cx).map(|()| Err(Failure::HeadTimeout)),
+    })
 }
 
 /// Whether there is enough of a request to tell its version of HTTP.
@@ -180,5 +224,6 @@ fn discard(stream: &mut Stream, cx: &mut Context<'_>) -> Poll<()> {
 const HTTP2_METHOD: &[u8] = b"PRI ";
 /// Some clients end a body with an empty line, which does not begin a request.
 const MAX_BLANK_BYTES: usize = 8;
+const LAST_WORDS: Duration = Duration::from_millis(10);
 const LINGER_QUIET: Duration = Duration::from_secs(2);
 const MAX_LINGER: Duration = Duration::from_secs(30);

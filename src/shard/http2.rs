@@ -1,6 +1,8 @@
 //! The life of an HTTP/2 connection: a task for each exchange, then a close that loses nothing.
 
+use std::cell::Cell;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 
@@ -10,8 +12,10 @@ use crate::conn::h1::After;
 use crate::conn::h2::{self, Server, ServerSettings};
 use crate::http::h2::Limits;
 use crate::metrics::Close;
+use crate::proxy::room::{Room, Wait};
 use crate::proxy::{self, Client, Failure};
-use crate::runtime::{self, Timer};
+use crate::runtime::{self, Timer, now};
+use crate::time::Time;
 
 pub(super) async fn serve(mut connection: Connection) {
     let client = Rc::new(connection.client.clone());
@@ -29,13 +33,31 @@ pub(super) async fn serve(mut connection: Connection) {
             last_call: entrance.last_call.get(),
         })
     };
-    let start = |server| runtime::spawn(exchange(Rc::clone(&client), server));
+    let idle_since = Cell::new(Time::NEVER);
+    let start = |server| {
+        idle_since.set(Time::NEVER);
+        runtime::spawn(exchange(Rc::clone(&client), server));
+    };
     let mut timer = Timer::new();
-    let reason = h2::serve(&mut connection.stream, &mut timer, limits, settings, start).await;
-    connection.tally.end(reason);
+    let reason = {
+        let mut serving =
+            pin!(h2::serve(&mut connection.stream, &mut timer, limits, settings, start));
+        let mut wait = Wait::default();
+        poll_fn(|cx| {
+            let served = serving.as_mut().poll(cx);
+            // Each exchange holds the client, and the last to end wakes this task.
+            if served.is_ready() || Rc::strong_count(&client) > 1 {
+                wait = Wait::default();
+                return served;
+            }
+            idle_since.update(|since| since.min(now()));
+            wait.poll(Room::Socket, idle_since.get(), cx).map(|()| Close::ConnectionLimit)
+        })
+        .await
+    };
     // A client that is still there answers what it receives, which must not meet a closed socket.
     let has_left = matches!(reason, Close::ClientClosed | Close::ClientAborted);
-    connection.close(if has_left { After::Close } else { After::Linger }, &mut timer).await;
+    connection.close(reason, if has_left { After::Close } else { After::Linger }, &mut timer).await;
 }
 
 async fn exchange(client: Rc<Client>, mut server: Server) {
@@ -48,8 +70,9 @@ async fn exchange(client: Rc<Client>, mut server: Server) {
     }
     context.give_exchange(exchange);
     // Flow control may be holding back a reply of our own, which a drop would reset.
+    let (since, mut wait) = (now(), Wait::default());
     poll_fn(|cx| {
-        if server.poll_end(cx).is_ready() {
+        if server.poll_end(cx).is_ready() || wait.poll(Room::Socket, since, cx).is_ready() {
             return Poll::Ready(());
         }
         let patience = client.entrance.setting(|listener| listener.body_timeout.get());

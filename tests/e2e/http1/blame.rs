@@ -31,6 +31,22 @@ fn a_backend_that_gives_up_on_a_paused_download_is_not_to_blame() {
 }
 
 #[test]
+fn a_100_that_never_comes_is_a_504_and_a_body_that_does_not_follow_one_a_408() {
+    let expecting = post_of(5).replace("Host", "Expect: 100-continue\r\nHost");
+    for (listener, cluster) in [("", "timeout = '300ms'"), ("body_timeout = '300ms'", "")] {
+        let stage = Stage::with(listener, cluster);
+        let (mut client, _hangs, _) = stage.open(&expecting);
+        assert_own_reply(&client.read_message(), 504, "http_response_timeout");
+        assert_errors(&stage.proxy, 0);
+    }
+    let stage = Stage::with("body_timeout = '1500ms'", "timeout = '1s'");
+    let (mut client, mut server, _) = stage.open(&expecting);
+    server.send("HTTP/1.1 100 Continue\r\n\r\n");
+    client.read_head().expect(100);
+    assert_own_reply(&client.read_message(), 408, "http_request_error");
+}
+
+#[test]
 fn a_timeout_in_the_queue_for_a_connection_is_no_fault_of_the_backend() {
     let stage = Stage::with("", "max_connections = 1\ntimeout = '500ms'\nconnect_timeout = '1m'");
     let (mut first, mut server, _) = stage.open(GET);

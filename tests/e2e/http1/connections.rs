@@ -180,29 +180,6 @@ fn many_clients_on_several_shards_each_get_their_own_answers() {
 }
 
 #[test]
-fn more_clients_than_descriptors_are_turned_away_and_the_served_go_on() {
-    let (dir, backend) = (Dir::new(), Backend::named("ok"));
-    let run = Proxy::command(&dir, &format!("clusters.app.backends = '{backend}'"));
-    let mut limited = std::process::Command::new("sh");
-    limited
-        .args(["-c", "ulimit -n 300 && exec \"$@\"", "sh"])
-        .arg(run.get_program())
-        .args(run.get_args());
-    let proxy = Proxy::launch(&dir, &mut limited).ready();
-    let mut served = proxy.connect();
-    served.get("/").expect(200);
-
-    let mut crowd: Vec<_> = (0..320).map(|_| proxy.connect()).collect();
-    crowd.last_mut().unwrap().expect_closed();
-    served.get("/").expect(200);
-    proxy.admin_get("/live").expect(200);
-    drop(crowd);
-    wait_until("new clients are served", || {
-        proxy.connect().try_request("GET", "/", &[], "").is_ok()
-    });
-}
-
-#[test]
 fn connections_that_end_in_any_state_leave_no_descriptor() {
     let stage = Stage::new();
     let before = stage.proxy.open_descriptors();

@@ -3,6 +3,7 @@
 mod blame;
 mod bodies;
 mod connections;
+mod crowds;
 mod fields;
 mod framing;
 mod limits;

@@ -120,6 +120,9 @@ fn requests_that_are_refused_reach_no_backend_and_spare_the_connection() {
     assert_eq!(client.next(3).field(":status"), Some("431"));
     client.request(5, "GET", "/", &[("a", &"v".repeat(32_000))], true);
     assert_eq!(client.text(5), "a");
+    let call = [("content-type", "application/grpc"), ("a", &"v".repeat(70_000))];
+    client.request(7, "POST", "/", &call, true);
+    assert_eq!(client.next(7).field("grpc-status"), Some("8"));
     assert_eq!(backend.hits(), 1);
 }
 

@@ -3,7 +3,7 @@
 mod backends;
 mod clients;
 mod grpc;
-mod peer;
+pub mod peer;
 mod programs;
 mod relay;
 

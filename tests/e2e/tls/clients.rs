@@ -170,3 +170,17 @@ fn a_client_that_stops_reading_stops_the_backend() {
     streaming::relay_after_a_stall(&mut server, &mut client, SIZE);
     assert!(proxy.memory("VmHWM") - before < 16 << 20);
 }
+
+#[test]
+fn a_record_that_never_ends_does_not_hold_off_the_timeouts() {
+    let (site, backend) = (Site::new(), Backend::named("ok"));
+    let proxy = site.serve(&backend, "idle_timeout = '1s'");
+    let mut client = site.connect(&proxy);
+    client.get("/").expect(200);
+    let mut raw = Connection::from_socket(client.socket().try_clone().unwrap());
+    raw.send([23, 3, 3, 0x40, 0]);
+    wait_until("the proxy gives up", || {
+        raw.socket().send(b"x").is_err() || !raw.is_silent_for(crate::http1::A_MOMENT)
+    });
+    crate::http1::wait_for_close_reason(&proxy, "idle_timeout");
+}
