@@ -48,13 +48,7 @@ pub(super) fn identity(cert: &Path, key: &Path, table: &KeyPath) -> Result<Ident
     let (_, leaf) = X509Certificate::from_der(&chain[0]).map_err(|error| {
         Problem::new(cert_at.clone(), format!("{} is not a certificate: {error}", cert.display()))
     })?;
-    let alternatives = leaf.subject_alternative_name().ok().flatten();
-    let names = (alternatives.iter().flat_map(|names| &names.value.general_names))
-        .filter_map(|name| match name {
-            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-            _ => None,
-        })
-        .collect();
+    let names = names(&leaf);
     let not_after = Timestamp::from_second(leaf.validity().not_after.timestamp());
     let expiry =
         Expiry { file: cert.into(), key: cert_at, not_after: not_after.unwrap_or(Timestamp::MAX) };
@@ -86,6 +80,19 @@ pub(super) fn authorities(file: &Path, at: &KeyPath) -> Result<Authorities, Prob
         })?;
     }
     Ok(Authorities { roots, listed })
+}
+
+/// Clients that accept a certificate with no alternative names go by its common name.
+fn names(leaf: &X509Certificate<'_>) -> Vec<String> {
+    let Ok(Some(alternatives)) = leaf.subject_alternative_name() else {
+        let common = leaf.subject().iter_common_name().filter_map(|name| name.as_str().ok());
+        return common.map(str::to_ascii_lowercase).collect();
+    };
+    let names = alternatives.value.general_names.iter().filter_map(|name| match name {
+        GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+        _ => None,
+    });
+    names.collect()
 }
 
 /// At least one.

@@ -10,8 +10,12 @@ fn the_server_name_chooses_the_certificate() {
     let (site, backend) = (Site::new(), Backend::named("hello"));
     site.root.issue(&["*.b.test"]).write(&site.dir, "wild");
     site.root.issue(&["x.b.test", "c.test"]).write(&site.dir, "exact");
-    let proxy = site.serve(&backend, &certificates(&["site", "wild", "exact"]));
+    let key = KeyPair::generate().unwrap();
+    let common = site.root.issue_with(&["d.test"], key, |params| params.subject_alt_names.clear());
+    common.write(&site.dir, "common");
+    let proxy = site.serve(&backend, &certificates(&["site", "wild", "exact", "common"]));
     for (name, subject) in [
+        ("-servername d.test", "d.test"),
         ("-servername y.b.test", "*.b.test"),
         ("-servername x.b.test", "x.b.test"),
         ("-servername C.TEST", "x.b.test"),
