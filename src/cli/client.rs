@@ -85,6 +85,9 @@ impl Admin {
             StatusCode::OK => serde_json::from_str(&body).with_context(|| {
                 format!("{address} did not answer as this version's admin server does")
             }),
+            StatusCode::UNAUTHORIZED if self.token.is_some() || self.token_file.is_some() => {
+                bail!("{address} refused this token; it must be the balancer's `admin.token`")
+            }
             StatusCode::UNAUTHORIZED => {
                 bail!("{address} needs its token: set SHARDGATE_TOKEN, or give --token-file FILE")
             }

@@ -52,7 +52,7 @@ impl Control {
     ) -> Result<Done, Refusal> {
         self.change(move |control| async move {
             let found = control.merge.undrain(cluster.as_deref(), &backend).await;
-            Ok(Done::for_backends("no longer draining", &found.map_err(Refusal::Unknown)?))
+            Ok(Done::for_backends("not draining", &found.map_err(Refusal::Unknown)?))
         })
         .await
     }

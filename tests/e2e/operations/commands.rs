@@ -169,3 +169,10 @@ fn draining_the_last_backend_draws_a_warning() {
     assert!(!drain(&a).contains("warning"));
     assert_has(&drain(&b), &["no backend of cluster app is serving"]);
 }
+
+#[test]
+fn a_wrong_token_is_told_from_none() {
+    let proxy = Proxy::start(&format!("admin.token = 'right'\n{}", to(&Port::reserve())));
+    assert_has(&proxy.cli(&["status"]).failure(), &["needs its token"]);
+    assert_has(&proxy.cli(&["status", "--token", "wrong"]).failure(), &["refused this token"]);
+}
