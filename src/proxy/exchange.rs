@@ -16,7 +16,7 @@ use crate::runtime::{Timer, now, read_clock};
 #[derive(Default)]
 pub struct Exchange {
     pub request: Request,
-    pub(super) response: Response,
+    pub response: Response,
     pub(super) variables: Variables,
     pub(super) labels: Labels,
 }
@@ -49,12 +49,23 @@ pub async fn serve<D: Downstream>(
             routing.limit_rate(context, route, &exchange.request, timer, summary).await.and(found);
     }
     let replier = Replier { context, routing: &routing };
+    let mut unsent = None;
     let result = match found
         .and_then(|found| dispatch::follow(client, &routing, found, exchange, summary))
     {
-        Ok(Routed::Forward(ref order)) => {
-            let attempts = &mut Attempts::new(client, &routing, listener, order, &exchange.request);
-            let result = match (Forward { exchange, down, timer, summary }).run(attempts).await {
+        Ok(Routed::Forward(ref mut order)) => loop {
+            let mut attempts = Attempts::new(client, &routing, listener, order, &exchange.request);
+            unsent.take().into_iter().for_each(|unsent| attempts.resume(unsent));
+            let forwarded = (Forward { exchange, down, timer, summary }).run(&mut attempts).await;
+            if forwarded.is_err_and(|failure| attempts.may_fall_back(failure))
+                && let Some(next) = order.fall_back(&routing, &mut exchange.labels, summary)
+            {
+                unsent = Some(attempts.into_unsent());
+                *order = next;
+                continue;
+            }
+            let attempts = &mut attempts;
+            let result = match forwarded {
                 Ok(()) => {
                     let relay = respond::begin(replier, order, attempts, exchange, down, summary);
                     // A stream may outlast any number of reloads, and must not keep their plans.
@@ -67,8 +78,8 @@ pub async fn serve<D: Downstream>(
                 Err(failure) => replier.refuse(failure, exchange, down, summary),
             };
             summary.bytes_received = attempts.upload.bytes;
-            result
-        }
+            break result;
+        },
         Ok(Routed::Answer(route)) => {
             replier.answer(route, exchange, down, summary);
             Ok(())

@@ -12,6 +12,8 @@ use crate::route::Miss;
 pub enum Failure {
     /// The client left, or sent something that is not HTTP.
     Client(Fault),
+    /// It sent plain HTTP to a listener with `tls`.
+    NotTls,
     HeadTimeout,
     /// The client made no progress in sending or reading a body.
     ClientStalled,
@@ -89,6 +91,7 @@ impl Failure {
                 Close::BadRequest
             }
             Self::Client(_) | Self::ClientDeadline => Close::ClientAborted,
+            Self::NotTls => Close::TlsFailed,
             Self::HeadTimeout => Close::HeadTimeout,
             Self::ClientStalled => Close::BodyTimeout,
             Self::Displaced => Close::ConnectionLimit,
@@ -140,6 +143,7 @@ impl Failure {
                 (malformed.status(), REQUEST, malformed.as_str())
             }
             Self::Client(fault) => (CLIENT_GONE, REQUEST, fault.as_str()),
+            Self::NotTls => (400, REQUEST, "this port speaks TLS: use https://"),
             Self::HeadTimeout => (408, REQUEST, "no whole request head within head_timeout"),
             Self::ClientStalled => {
                 (408, REQUEST, "the client made no progress within body_timeout")

@@ -205,8 +205,10 @@ impl<D: Downstream> Forward<'_, D> {
         let link = ready!(leg.poll_link(cx))?;
         if is_new {
             if time_left_until != Time::NEVER {
-                forwarding::set_time_left(request, time_left_until.min(per_try) - now());
+                let for_head = time_left_until.min(per_try);
+                forwarding::pass_deadline(request, state.client_deadline, for_head, now());
             }
+            state.was_sent = true;
             link.send_head(request);
             if request.body == BodySize::None {
                 link.flush();
@@ -263,8 +265,12 @@ pub(super) struct Attempts<'a> {
     idle_since: Time,
     hedge_at: Time,
     interim_responses: u8,
+    was_sent: bool,
     last_failure: Option<Failure>,
 }
+
+/// What a request takes along to the fallback: its body so far, and the caller's deadline.
+pub(super) struct Unsent(Box<(Upload, Time)>);
 
 impl<'a> Attempts<'a> {
     #[inline]
@@ -283,8 +289,8 @@ impl<'a> Attempts<'a> {
             criticality: order.criticality,
             idempotent: request.method().is_idempotent(),
             safe: request.method().is_safe() && !request.upgrade,
-            hash: order.hash,
-            affinity: order.affinity,
+            hash: order.target.hash,
+            affinity: order.target.affinity,
             ..Ask::new(Some(route.id), 0)
         };
         let purpose = if request.upgrade { Purpose::Upgrade } else { Purpose::Request };
@@ -304,8 +310,25 @@ impl<'a> Attempts<'a> {
             idle_since: now(),
             hedge_at: Time::NEVER,
             interim_responses: 0,
+            was_sent: false,
             last_failure: None,
         }
+    }
+
+    /// Whether the cluster is down, and has had nothing of the request.
+    pub(super) fn may_fall_back(&self, failure: Failure) -> bool {
+        let is_down =
+            matches!(failure, Failure::Refused(Refusal::CircuitOpen | Refusal::NoBackend))
+                || failure.outcome() == Outcome::Reset;
+        is_down && !self.was_sent
+    }
+
+    pub(super) fn into_unsent(self) -> Unsent {
+        Unsent(Box::new((self.upload, self.client_deadline)))
+    }
+
+    pub(super) fn resume(&mut self, unsent: Unsent) {
+        (self.upload, self.client_deadline) = *unsent.0;
     }
 
     #[inline]

@@ -29,18 +29,20 @@ pub(super) fn begin(
     summary: &mut Summary,
 ) -> Relay {
     let Attempts { leg, upload, patience, client_deadline, .. } = attempts;
+    // Any other deadline is for the head, as is the `timeout` of a shardgate in front that set it.
+    let covers_body = exchange.request.fields.contains(Name::GrpcTimeout);
     let mut relay = Relay {
         download: Pump::new(exchange.response.body != BodySize::None),
         needs_upload: false,
         patience: *patience,
-        deadline: *client_deadline,
+        deadline: if covers_body { *client_deadline } else { Time::NEVER },
         began: now(),
         excused_from: Time::NEVER,
         grpc_status: grpc::status(&exchange.response.fields),
     };
     let Some(leg) = leg else { return relay };
-    if let Some(cookie) = &replier.routing.plan.clusters[order.cluster].cookie
-        && order.affinity != Some(leg.host.token)
+    if let Some(cookie) = &replier.routing.plan.clusters[order.target.cluster].cookie
+        && order.target.affinity != Some(leg.host.token)
     {
         let write = |out: &mut Vec<u8>| cookie.write(leg.host.token, order.origin.is_https, out);
         exchange.response.fields.add_with(

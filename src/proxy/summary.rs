@@ -121,7 +121,7 @@ impl Labels {
     #[inline]
     pub(super) fn set_cluster(&mut self, plan: &Plan, cluster: usize) {
         if self.format.is_some() {
-            self.cluster.push_str(&plan.clusters[cluster].name);
+            self.cluster.clone_from(&plan.clusters[cluster].name);
         }
     }
 }

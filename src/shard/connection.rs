@@ -1,5 +1,6 @@
 //! A client's connection up to its first request: the cap, the PROXY header and TLS.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -53,7 +54,8 @@ pub(super) fn start(
         let mut connection = connection;
         let opened = unless_displaced(Recycled::new(connection.open())).await;
         match opened.unwrap_or(Err(Close::ConnectionLimit)) {
-            Ok(()) => connection.serve(protocol, spread),
+            Ok(Opened::Ready) => connection.serve(protocol, spread),
+            Ok(Opened::NotTls) => Recycled::new(connection.refuse_plain_text()).await,
             Err(reason) => connection.tally.end(reason),
         }
     });
@@ -80,7 +82,7 @@ impl Connection {
         }
     }
 
-    async fn open(&mut self) -> Result<(), Close> {
+    async fn open(&mut self) -> Result<Opened, Close> {
         let (routing, index) = self.client.entrance.routing();
         let listener = &routing.plan.config.listeners[index];
         let deadline = now().after(listener.head_timeout.get());
@@ -95,7 +97,19 @@ impl Connection {
                 .map_err(|fault| explain(fault, Close::ProxyHeaderInvalid))?;
             self.client.addresses = header.unwrap_or(self.client.addresses);
         }
-        let Some(tls) = &routing.plan.listeners[index].tls else { return Ok(()) };
+        let Some(tls) = &routing.plan.listeners[index].tls else { return Ok(Opened::Ready) };
+        if listener.protocol == ListenerProtocol::Http {
+            if self.stream.input.is_empty() {
+                until(deadline, poll_fn(|cx| self.stream.poll_fill(cx)))
+                    .await
+                    .ok_or(Close::TlsTimeout)?
+                    .or(Err(Close::ClientClosed))?;
+            }
+            // A method begins with a capital, and no TLS record does.
+            if self.stream.input.first().is_some_and(u8::is_ascii_uppercase) {
+                return Ok(Opened::NotTls);
+            }
+        }
         let session =
             ServerConnection::new(Arc::clone(&tls.config)).or(Err(Close::TlsFailed))?.into();
         until(deadline, Recycled::new(self.stream.handshake(session)))
@@ -110,8 +124,13 @@ impl Connection {
             self.client.is_tls = true;
             self.client.server_name = session.server_name().map(Box::from);
         }
-        Ok(())
+        Ok(Opened::Ready)
     }
+}
+
+enum Opened {
+    Ready,
+    NotTls,
 }
 
 /// Counts a connection as open, and its reason once it ends, even if that is a panic.

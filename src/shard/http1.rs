@@ -9,9 +9,10 @@ use super::spread::Spread;
 use crate::config::HalfClose;
 use crate::conn::h1::{After, Server, ServerSettings};
 use crate::conn::{Fault, Stream};
+use crate::http::HeadLimits;
 use crate::metrics::Close;
 use crate::proxy::room::{Room, Wait};
-use crate::proxy::{self, Failure};
+use crate::proxy::{self, Exchange, Failure};
 use crate::runtime::{self, Recycled, Timer, now};
 use crate::time::Time;
 
@@ -141,6 +142,24 @@ impl Connection {
             }
             after => Err((reason, after)),
         }
+    }
+
+    /// Tells a client that should have begun with TLS.
+    pub(super) async fn refuse_plain_text(&mut self) {
+        let entrance = &*self.client.entrance;
+        let settings = ServerSettings {
+            limits: HeadLimits::default(),
+            allows_half_close: false,
+            is_closing: &entrance.is_closing,
+        };
+        let failure = Failure::NotTls;
+        proxy::refuse(
+            &self.client,
+            &mut Exchange::default(),
+            &mut Server::new(&mut self.stream, settings),
+            failure,
+        );
+        self.close(failure.close(), After::Linger, &mut Timer::new()).await;
     }
 
     pub(super) async fn close(&mut self, reason: Close, after: After, timer: &mut Timer) {

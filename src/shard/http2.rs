@@ -4,16 +4,18 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use super::connection::Connection;
 use crate::conn::Side;
 use crate::conn::h1::After;
 use crate::conn::h2::{self, Server, ServerSettings};
 use crate::http::h2::Limits;
+use crate::http::{BodySize, grpc};
 use crate::metrics::Close;
 use crate::proxy::room::{Room, Wait};
-use crate::proxy::{self, Client, Failure};
+use crate::proxy::{self, Client, Exchange, Failure};
 use crate::runtime::{self, Timer, now};
 use crate::time::Time;
 
@@ -68,6 +70,7 @@ async fn exchange(client: Rc<Client>, mut server: Server) {
         Ok(()) => drop(proxy::serve(&client, &mut exchange, &mut server, &mut timer).await),
         Err(fault) => proxy::refuse(&client, &mut exchange, &mut server, Failure::Client(fault)),
     }
+    let lingers = lingers(&exchange);
     context.give_exchange(exchange);
     // Flow control may be holding back a reply of our own, which a drop would reset.
     let (since, mut wait) = (now(), Wait::default());
@@ -79,4 +82,25 @@ async fn exchange(client: Rc<Client>, mut server: Server) {
         timer.poll_until(server.last_progress().after(patience), cx)
     })
     .await;
+    if lingers {
+        timer.within(now() + LINGER, |cx| discard(&mut server, cx)).await;
+    }
 }
+
+/// Whether to put off the reset that stops an upload. curl 7.88 drops a response that comes with
+/// one. But after a success it uploads on without reading, and would wait for a window for ever.
+#[inline]
+fn lingers(Exchange { request, response, .. }: &Exchange) -> bool {
+    let fits_window = matches!(request.body, BodySize::Known(..=0xffff));
+    request.body != BodySize::None
+        && (fits_window || response.status >= 300)
+        && !grpc::is_grpc(request)
+}
+
+/// Ready at the end of the request's body.
+fn discard(server: &mut Server, cx: &mut Context<'_>) -> Poll<()> {
+    while ready!(server.poll_piece(cx)).is_ok_and(|piece| !piece.is_last) {}
+    Poll::Ready(())
+}
+
+const LINGER: Duration = Duration::from_secs(1);

@@ -242,6 +242,20 @@ fn a_received_deadline_ends_the_wait_and_is_no_fault_of_the_backend() {
 }
 
 #[test]
+fn a_timeout_that_is_passed_on_does_not_cut_a_stream_at_the_next_shardgate() {
+    let stage = Stage::new();
+    let outer = forgiving(&stage.proxy.address(), "", "timeout = '1s'");
+    let mut client = outer.connect();
+    client.send(GET);
+    let mut server = stage.backend.accept();
+    assert!(server.read_head().field("x-request-timeout-ms").is_some());
+    server.send(ok_of(2));
+    thread::sleep(Duration::from_millis(1200));
+    server.send("ok");
+    assert_eq!(client.read_message().text(), "ok");
+}
+
+#[test]
 fn every_timeout_can_be_turned_off() {
     let backend = Backend::named("ok");
     let off = |keys: &[&str]| {

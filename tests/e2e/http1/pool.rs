@@ -177,6 +177,27 @@ fn a_failed_connect_moves_even_a_large_post_to_another_backend() {
 }
 
 #[test]
+fn the_fallback_takes_what_no_backend_accepts_and_what_an_open_breaker_refuses() {
+    let (port, spare) = (Port::reserve(), Backend::echo());
+    let config = format!(
+        "clusters = {{ main.backends = '{port}', spare.backends = '{spare}' }}
+         routes = [{{ cluster = 'main', fallback = 'spare', rewrite.path_prefix = '/v2' }}]"
+    );
+    let proxy = Proxy::start(&config);
+    for size in [0, 10, 200_000].repeat(15) {
+        let body = pattern(size);
+        assert!(proxy.connect().request("POST", "/a", &[], &body).expect(200).body == body);
+    }
+    assert_eq!(spare.last_request().target(), "/v2/a");
+
+    let main = Listener::on(port.address()).serve(|_| Reply::raw("").then_close());
+    let proxy = Proxy::start(&config);
+    let post = || proxy.connect().request("POST", "/", &[], "order").status();
+    assert_eq!((post(), main.hits()), (502, 1), "what may have been processed is not repeated");
+    wait_until("the breaker opens", || (0..10).any(|_| post() == 200));
+}
+
+#[test]
 fn with_no_other_backend_a_failed_connect_is_explained() {
     let port = Port::reserve();
     let proxy = forgiving(&port, "", "");

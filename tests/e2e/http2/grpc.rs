@@ -70,6 +70,20 @@ fn a_deadline_is_passed_on_and_its_end_is_trailers_only() {
 }
 
 #[test]
+fn our_timeout_for_the_head_does_not_become_the_deadline_of_the_call() {
+    let listener = Listener::start();
+    let proxy = to_http2(&listener, "timeout = '15s'\nretry.per_try_timeout = '10s'");
+    let mut client = Peer::client(&proxy);
+    client.request(1, "POST", "/s/m", CALL, true);
+    client.request(3, "POST", "/s/m", &[CALL, &[("grpc-timeout", "1H")]].concat(), true);
+    let mut backend = Peer::backend(&listener);
+    assert_eq!(backend.next(1).field("grpc-timeout"), None);
+    let head = backend.next(3);
+    let millis = head.field("grpc-timeout").unwrap().strip_suffix('m').unwrap();
+    assert!(millis.parse::<u32>().unwrap() > 3_500_000);
+}
+
+#[test]
 fn a_backend_that_gives_up_at_the_callers_deadline_has_not_failed() {
     let listener = Listener::start();
     let proxy = to_http2(&listener, "");

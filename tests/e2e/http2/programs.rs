@@ -33,6 +33,25 @@ fn nghttpd(dir: &Dir, options: &[&str], tls: &[&str]) -> Option<(Process, Port)>
 }
 
 #[test]
+fn curl_sees_a_reply_that_comes_before_its_upload_has_ended() {
+    let Some(curl) = program("curl") else { return };
+    let (dir, down) = (Dir::new(), Port::reserve());
+    let routes = "[[routes]]\npath = '/401'\nreply = { status = 401, body = 'no' }
+                  [[routes]]\npath = '/200'\nreply.body = 'yes'
+                  [[routes]]\npath = '/413'\ncluster = 'app'\nmax_request_body = 10
+                  [[routes]]\npath = '/502'\ncluster = 'app'";
+    let proxy = with_tls(&dir, &Authority::new("root"), &down, routes);
+    for status in ["200", "401", "404", "413", "502"] {
+        let size = if status == "200" { 30_000 } else { 2_000_000 };
+        let upload = format!("@{}", dir.write("upload", pattern(size)).display());
+        let url = format!("https://{}/{status}", proxy.listener(1));
+        let shown = ["-sSk", "--http2", "-o", "/dev/null", "-w", "%{http_code}"];
+        let sent = ["--data-binary", &upload, &url];
+        assert_eq!(curl.run(&[&shown[..], &sent].concat()).success(), status);
+    }
+}
+
+#[test]
 fn curl_moves_large_bodies_over_every_pairing() {
     let (dir, authority) = (Dir::new(), Authority::new("root"));
     authority.issue(&["127.0.0.1"]).write(&dir, "backend");

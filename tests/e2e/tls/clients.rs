@@ -184,3 +184,13 @@ fn a_record_that_never_ends_does_not_hold_off_the_timeouts() {
     });
     crate::http1::wait_for_close_reason(&proxy, "idle_timeout");
 }
+
+#[test]
+fn plain_http_is_told_to_use_tls() {
+    let (site, backend) = (Site::new(), Backend::named("ok"));
+    let proxy = site.serve(&backend, "");
+    let mut client = proxy.connect();
+    assert_has(&client.request("POST", "/", &[], pattern(100_000)).expect(400).text(), &["https"]);
+    client.expect_closed();
+    assert_eq!(backend.hits(), 0);
+}
