@@ -12,6 +12,6 @@ mod trailers;
 
 pub use dial::{Target, dial};
 pub use fault::Fault;
-pub use side::{Downstream, Piece, Side};
+pub use side::{Downstream, Piece, Side, Spliced};
 pub use stream::{Parcel, Stream};
 pub use trailers::Trailers;

@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 
 use super::{Fault, Trailers};
 use crate::http::Response;
-use crate::runtime::Buffer;
+use crate::runtime::{Buffer, Socket};
 use crate::time::Time;
 
 /// A source of one body and a sink for the other. A message whose `body` is `BodySize::None` ends
@@ -19,6 +19,16 @@ pub trait Side {
 
     /// Queues a piece of any size.
     fn send(&mut self, piece: Piece);
+
+    /// The socket, if the body that is being sent crosses it with no framing or encryption.
+    fn splice_sink(&mut self) -> Option<&mut Socket> {
+        None
+    }
+
+    /// Passes up to `most` of what the peer sends straight to `sink`, where that saves a copy.
+    fn splice(&mut self, _sink: &mut Socket, _most: u64) -> Option<Spliced> {
+        None
+    }
 
     /// Lets all that was queued leave at the end of this turn.
     fn flush(&mut self);
@@ -65,6 +75,14 @@ impl Piece {
     }
 }
 
+/// Part of a body that never left the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Spliced {
+    pub bytes: u64,
+    /// Only an empty last [`Piece`] is left.
+    pub is_all: bool,
+}
+
 /// Implements [`Side`] for a type by way of one of its fields.
 macro_rules! side_by_field {
     ($type:ty, $field:ident) => {
@@ -85,6 +103,20 @@ macro_rules! side_by_field {
             #[inline]
             fn send(&mut self, piece: $crate::conn::Piece) {
                 self.$field.send(piece);
+            }
+
+            #[inline]
+            fn splice_sink(&mut self) -> Option<&mut $crate::runtime::Socket> {
+                self.$field.splice_sink()
+            }
+
+            #[inline]
+            fn splice(
+                &mut self,
+                sink: &mut $crate::runtime::Socket,
+                most: u64,
+            ) -> Option<$crate::conn::Spliced> {
+                self.$field.splice(sink, most)
             }
 
             #[inline]

@@ -66,6 +66,12 @@ impl Stream {
         &mut self.socket
     }
 
+    /// The socket, if what crosses it is the stream's own bytes.
+    #[inline]
+    pub fn plain_socket(&mut self) -> Option<&mut Socket> {
+        self.tls.is_none().then_some(&mut self.socket)
+    }
+
     /// Adds at least a byte to `input`, or gives `false` at a clean end. TLS that ends with no
     /// close_notify is [`Fault::Closed`].
     #[inline]

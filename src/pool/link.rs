@@ -5,8 +5,9 @@ use std::task::{Context, Poll};
 
 use super::Host;
 use super::capacity::Permit;
-use crate::conn::{Fault, Piece, Side, h1, h2};
+use crate::conn::{Fault, Piece, Side, Spliced, h1, h2};
 use crate::http::{Request, Response};
+use crate::runtime::Socket;
 use crate::time::Time;
 
 /// Dropping it closes the connection, or cancels the stream.
@@ -89,6 +90,16 @@ impl Side for Link {
     #[inline]
     fn send(&mut self, piece: Piece) {
         on_client!(&mut self.0, client => client.send(piece));
+    }
+
+    #[inline]
+    fn splice_sink(&mut self) -> Option<&mut Socket> {
+        on_client!(&mut self.0, client => client.splice_sink())
+    }
+
+    #[inline]
+    fn splice(&mut self, sink: &mut Socket, most: u64) -> Option<Spliced> {
+        on_client!(&mut self.0, client => client.splice(sink, most))
     }
 
     #[inline]

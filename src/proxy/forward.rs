@@ -218,7 +218,7 @@ impl<D: Downstream> Forward<'_, D> {
         }
         if let Some((link, upload)) = leg.open().filter(|(_, upload)| !upload.has_stopped()) {
             self.summary.phase = Phase::RequestBody;
-            upload.run(link, cx, |sent, cx| state.upload.poll_piece(sent, self.down, cx))?;
+            upload.run(link, cx, state.upload.from(self.down))?;
             if upload.has_stopped() {
                 self.summary.phase = Phase::ResponseHead;
                 state.deadline.get_or_insert(now().after(state.call.timeouts.response));

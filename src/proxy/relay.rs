@@ -7,10 +7,38 @@ use super::Failure;
 use super::call::Leg;
 use super::shard_cluster::Charge;
 use super::upload::Upload;
-use crate::conn::{Fault, Piece, Side};
+use crate::conn::{Fault, Piece, Side, Spliced};
 use crate::http::grpc;
-use crate::runtime::{Timer, now};
+use crate::runtime::{Socket, Timer, now};
 use crate::time::Time;
+
+/// Where a [`Pump`] gets its bytes.
+pub(super) trait Source {
+    /// The piece that follows the `given` bytes.
+    fn poll_piece(&mut self, given: u64, cx: &mut Context<'_>) -> Poll<Result<Piece, Failure>>;
+
+    /// As [`Side::splice`].
+    fn splice(&mut self, sink: &mut Socket) -> Option<Spliced>;
+}
+
+struct Download<'a, B> {
+    backend: &'a mut B,
+    grpc_status: &'a mut Option<u8>,
+}
+
+impl<B: Side> Source for Download<'_, B> {
+    #[inline]
+    fn poll_piece(&mut self, _: u64, cx: &mut Context<'_>) -> Poll<Result<Piece, Failure>> {
+        let piece = ready!(self.backend.poll_piece(cx)).map_err(Failure::Backend)?;
+        *self.grpc_status = piece.trailers.as_deref().and_then(grpc::status).or(*self.grpc_status);
+        Poll::Ready(Ok(piece))
+    }
+
+    #[inline]
+    fn splice(&mut self, sink: &mut Socket) -> Option<Spliced> {
+        self.backend.splice(sink, u64::MAX)
+    }
+}
 
 /// One direction.
 pub(super) struct Pump {
@@ -45,14 +73,14 @@ impl Pump {
         matches!(self.stage, Stage::Done | Stage::Broken(_))
     }
 
-    /// Moves all that can move now. `source` is told how many bytes it has given. An error is the
-    /// source's; the sink's is kept in the stage, as the other direction may have more to say.
+    /// Moves all that can move now. An error is the source's; the sink's is kept in the stage, as
+    /// the other direction may have more to say.
     #[inline]
     pub(super) fn run(
         &mut self,
         sink: &mut impl Side,
         cx: &mut Context<'_>,
-        source: impl FnMut(u64, &mut Context<'_>) -> Poll<Result<Piece, Failure>>,
+        source: impl Source,
     ) -> Result<(), Failure> {
         let result = self.poll_run(sink, cx, source);
         sink.flush();
@@ -64,12 +92,20 @@ impl Pump {
         &mut self,
         sink: &mut impl Side,
         cx: &mut Context<'_>,
-        mut source: impl FnMut(u64, &mut Context<'_>) -> Poll<Result<Piece, Failure>>,
+        mut source: impl Source,
     ) -> Poll<Result<(), Failure>> {
         loop {
+            if matches!(self.stage, Stage::AwaitingSource | Stage::AwaitingSink)
+                && let Some(spliced) = sink.splice_sink().and_then(|socket| source.splice(socket))
+            {
+                self.bytes += spliced.bytes;
+                // A slow sink must not hold on to a source that has nothing more to give.
+                self.stage =
+                    if spliced.is_all { Stage::AwaitingSource } else { Stage::AwaitingSink };
+            }
             self.stage = match self.stage {
                 Stage::AwaitingSource => {
-                    let piece = ready!(source(self.bytes, cx))?;
+                    let piece = ready!(source.poll_piece(self.bytes, cx))?;
                     let next = if piece.is_last { Stage::Ending } else { Stage::AwaitingSink };
                     self.bytes += piece.data.len() as u64;
                     sink.send(piece);
@@ -179,18 +215,13 @@ impl Relay {
             return Poll::Ready(Err(Failure::ClientDeadline));
         }
         let Some((backend, uploading)) = leg.open() else { return Poll::Ready(Err(Failure::Cut)) };
-        self.download.run(client, cx, |_, cx| {
-            let piece = ready!(backend.poll_piece(cx)).map_err(Failure::Backend)?;
-            self.grpc_status =
-                piece.trailers.as_deref().and_then(grpc::status).or(self.grpc_status);
-            Poll::Ready(Ok(piece))
-        })?;
+        self.download.run(client, cx, Download { backend, grpc_status: &mut self.grpc_status })?;
         if let Stage::Broken(fault) = self.download.stage {
             return Poll::Ready(Err(Failure::Client(fault)));
         }
         let is_answered = self.download.is_done();
         if !uploading.is_done() && (self.needs_upload || !is_answered) {
-            uploading.run(backend, cx, |sent, cx| upload.poll_piece(sent, client, cx))?;
+            uploading.run(backend, cx, upload.from(client))?;
         }
         let mut upload_is_over = || match uploading.stage {
             Stage::Done => backend.poll_sent(cx).is_ready(),

@@ -3,9 +3,10 @@
 use std::task::{Context, Poll, ready};
 
 use super::Failure;
-use crate::conn::{Piece, Side};
+use super::relay::Source;
+use crate::conn::{Piece, Side, Spliced};
 use crate::http::{BodySize, Name, Request};
-use crate::runtime::Buffer;
+use crate::runtime::{Buffer, Socket};
 
 pub(super) struct Upload {
     /// All that has come so far, until `is_lost`.
@@ -87,8 +88,13 @@ impl Upload {
         Ok(())
     }
 
+    #[inline]
+    pub(super) fn from<'a>(&'a mut self, client: &'a mut impl Side) -> impl Source {
+        Uploading { upload: self, client }
+    }
+
     /// The piece for an attempt that has sent `offset` bytes.
-    pub(super) fn poll_piece(
+    fn poll_piece(
         &mut self,
         offset: u64,
         client: &mut impl Side,
@@ -138,5 +144,29 @@ impl Upload {
             self.held = Some(piece);
         }
         Poll::Ready(Ok(()))
+    }
+}
+
+struct Uploading<'a, C> {
+    upload: &'a mut Upload,
+    client: &'a mut C,
+}
+
+impl<C: Side> Source for Uploading<'_, C> {
+    #[inline]
+    fn poll_piece(&mut self, given: u64, cx: &mut Context<'_>) -> Poll<Result<Piece, Failure>> {
+        self.upload.poll_piece(given, self.client, cx)
+    }
+
+    /// Only once nothing is being kept. The byte that passes `max_bytes` comes as a piece.
+    #[inline]
+    fn splice(&mut self, sink: &mut Socket) -> Option<Spliced> {
+        let Upload { is_lost, held, max_bytes, bytes, .. } = self.upload;
+        if !*is_lost || held.is_some() {
+            return None;
+        }
+        let spliced = self.client.splice(sink, max_bytes.saturating_sub(*bytes))?;
+        *bytes += spliced.bytes;
+        Some(spliced)
     }
 }

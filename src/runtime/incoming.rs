@@ -22,6 +22,8 @@ pub(super) struct Incoming {
     small_reads: u8,
     small_reads_to_stream: u8,
     pub(super) is_frugal: bool,
+    /// Its reader splices large bodies, so they are left in the kernel for it.
+    is_spliced: bool,
     /// 0 for a clean end, or the error.
     end: Option<u16>,
 }
@@ -44,6 +46,7 @@ impl Incoming {
             small_reads: 0,
             small_reads_to_stream: 4,
             is_frugal: false,
+            is_spliced: false,
             end: None,
         }
     }
@@ -71,6 +74,32 @@ impl Incoming {
             _ => {}
         }
         Poll::Pending
+    }
+
+    /// How many of the next `wanted` bytes to splice now, if that is worth its system calls.
+    #[inline]
+    pub(super) fn offer_splice(&mut self, wanted: u64) -> Option<usize> {
+        let is_likely = matches!(self.expectation, Expect::More | Expect::Stream);
+        if !is_likely || !self.is_idle() || self.has_news() || self.is_frugal {
+            return None;
+        }
+        let most = wanted.min(largest_read() as u64) as usize;
+        // The tail of a spliced body would otherwise be read in the smallest steps.
+        let is_worthwhile = most >= LEAST_SPLICE || self.expectation == Expect::Stream;
+        is_worthwhile.then(|| {
+            (self.is_spliced, self.size_class) = (true, 0);
+            most
+        })
+    }
+
+    /// A splice took `count` bytes of the `wanted`.
+    pub(super) fn spliced(&mut self, count: usize, wanted: u64) {
+        let goes_on = (count as u64) < wanted && count >= Buffer::SIZES[1];
+        self.expectation = if goes_on { Expect::Pause } else { Expect::Nothing };
+    }
+
+    pub(super) fn fail(&mut self, code: u16) {
+        self.end = Some(code);
     }
 
     /// Takes a completion, and says whether the reader has news. Unless `is_wanted`, nothing more
@@ -103,6 +132,10 @@ impl Incoming {
         }
         match -result {
             ..0 if was == State::Polling => self.start_filling(receiver),
+            ..0 if was == State::Peeking => {
+                self.expectation = Expect::Stream;
+                return true;
+            }
             ..0 if matches!(was, State::Streaming | State::Stopping) => {
                 if self.bytes.len() >= Buffer::SIZES[0] {
                     self.stop_streaming(receiver);
@@ -112,7 +145,7 @@ impl Incoming {
                 self.adapt();
                 // A large message costs less in one piece than with its start sent ahead.
                 let is_part = self.bytes.room() == 0 && cqueue::sock_nonempty(flags);
-                if is_part && self.bytes.capacity() < self.wanted_capacity() {
+                if is_part && !self.is_spliced && self.bytes.capacity() < self.wanted_capacity() {
                     self.start_filling(receiver);
                 }
             }
@@ -129,12 +162,15 @@ impl Incoming {
     #[inline]
     fn start(&mut self, Receiver { ring, provided, fd, index }: Receiver<'_>) {
         let expectation = std::mem::replace(&mut self.expectation, Expect::Nothing);
+        let readable = || opcode::PollAdd::new(fd, libc::POLLIN as u32).build();
         let entry;
         (self.state, entry) = match (expectation, &provided) {
-            (Expect::More, _) | (Expect::Greeting, None) => {
+            (Expect::More | Expect::Stream, _) | (Expect::Greeting, None) => {
+                self.is_spliced = false;
                 return self.start_filling(Receiver { ring, provided, fd, index });
             }
-            (_, None) => (State::Polling, opcode::PollAdd::new(fd, libc::POLLIN as u32).build()),
+            (Expect::Pause, _) => (State::Peeking, readable()),
+            (_, None) => (State::Polling, readable()),
             _ if ring.can_stream() && self.small_reads >= self.small_reads_to_stream => {
                 (State::Streaming, opcode::RecvMulti::new(fd, Provided::GROUP).build())
             }
@@ -201,6 +237,8 @@ enum State {
     Stopping,
     /// Waiting to hear that there are bytes, on a kernel with no provided buffers.
     Polling,
+    /// As `Polling`, but the bytes are left for a splice.
+    Peeking,
     /// Reading into `bytes`, without waiting.
     Filling,
 }
@@ -213,7 +251,13 @@ enum Expect {
     Greeting,
     /// The rest of what filled the last buffer.
     More,
+    /// Nothing yet, in a body that is being spliced.
+    Pause,
+    /// More of that body.
+    Stream,
 }
 
+/// Below this, a copy costs no more.
+const LEAST_SPLICE: usize = 64 << 10;
 /// `IORING_RECVSEND_POLL_FIRST`, as old as provided buffers: skips a try that would find nothing.
 const POLL_FIRST: u16 = 1;

@@ -15,6 +15,7 @@ mod listener;
 mod mailbox;
 mod operation;
 mod outgoing;
+mod pipe;
 mod provided;
 #[cfg(test)]
 mod quarantine;

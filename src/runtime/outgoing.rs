@@ -1,9 +1,13 @@
 //! The bytes queued on one socket, and the send that is taking the first of them.
 
 use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
+use arrayvec::ArrayVec;
 use io_uring::{opcode, squeue, types::Fd};
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 
 use super::Buffer;
 use crate::http::Sink;
@@ -80,6 +84,17 @@ impl Outgoing {
         self.message.msg_iov = self.pieces.as_mut_ptr();
         self.message.msg_iovlen = self.in_flight as _;
         opcode::SendMsg::new(fd, &self.message).flags(flags as u32).build()
+    }
+
+    /// Sends what the socket has room for now, to share packets with the bytes that follow.
+    pub(super) fn send_ahead(&mut self, fd: BorrowedFd<'_>) -> rustix::io::Result<()> {
+        let pieces = self.queue.iter().take(MAX_PIECES).map(|buffer| IoSlice::new(buffer));
+        let pieces: ArrayVec<_, MAX_PIECES> = pieces.collect();
+        let flags = SendFlags::MORE | SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let count = sendmsg(fd, &pieces, &mut SendAncillaryBuffer::default(), flags)?;
+        drop(pieces);
+        self.finish(count);
+        Ok(())
     }
 
     /// The send has ended, having taken `count` bytes.

@@ -99,6 +99,14 @@ impl Socket {
         result
     }
 
+    /// Passes up to `wanted` of the next bytes to `sink` without copying them, if many are there
+    /// now, and says how many. They follow what `sink` has queued; any that it has no room for
+    /// join the queue. Whatever the count, a receive comes next, and it is what waits for more.
+    #[inline]
+    pub fn splice(&mut self, sink: &mut Self, wanted: u64) -> usize {
+        with_driver(|driver| driver.sockets.splice(self.index, sink.index, wanted))
+    }
+
     /// The bytes that the kernel has not yet taken.
     #[inline]
     pub fn queued(&self) -> usize {

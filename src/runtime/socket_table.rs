@@ -9,11 +9,13 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use io_uring::{opcode, types::Fd};
+use rustix::io::Errno;
 use slab::Slab;
 
 use super::driver::now;
 use super::incoming::{Incoming, Receiver};
 use super::outgoing::Outgoing;
+use super::pipe::Pipe;
 use super::provided::Provided;
 use super::ring::{Kind, Ring};
 use super::{Buffer, Spares};
@@ -25,11 +27,12 @@ pub(super) struct SocketTable {
     unsent: Vec<u32>,
     spare_queues: Spares<Box<Outgoing>>,
     provided: Option<Provided>,
+    pipe: Option<Pipe>,
 }
 
 impl SocketTable {
-    pub(super) fn new(provided: Option<Provided>) -> Self {
-        Self { slots: Slab::new(), unsent: Vec::new(), spare_queues: Spares::new(), provided }
+    pub(super) fn new(provided: Option<Provided>, pipe: Option<Pipe>) -> Self {
+        Self { slots: Slab::new(), unsent: Vec::new(), spare_queues: Spares::new(), provided, pipe }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -49,6 +52,7 @@ impl SocketTable {
             outgoing: None,
             is_closing: false,
             is_dropped: false,
+            is_blocking: true,
             wake_below: 0,
             last_progress: now(),
             reader: None,
@@ -118,6 +122,54 @@ impl SocketTable {
             self.spare_queues.take().unwrap_or_else(Outgoing::new)
         });
         outgoing.push(buffer);
+    }
+
+    /// As [`Socket::splice`](super::Socket::splice).
+    #[inline]
+    pub(super) fn splice(&mut self, from: u32, to: u32, wanted: u64) -> usize {
+        if self.pipe.is_some()
+            && let Some(most) = self.slot(from).incoming.offer_splice(wanted)
+            && self.slot(to).takes_splice()
+            && let Some(count) = self.cross(from, to, most)
+        {
+            self.slot(from).incoming.spliced(count, wanted);
+            return count;
+        }
+        0
+    }
+
+    /// `None` leaves an ordinary receive to find out why nothing came.
+    fn cross(&mut self, from: u32, to: u32, most: usize) -> Option<usize> {
+        let (source, sink) = self.slots.get2_mut(from as usize, to as usize)?;
+        let pipe = self.pipe.as_mut()?;
+        source.unblock().and_then(|()| sink.unblock()).ok()?;
+        let filled = pipe.fill(source.fd(), most);
+        if let Some(code) = filled.err().and_then(socket_error) {
+            source.incoming.fail(code);
+        }
+        let count = filled.ok().filter(|&count| count > 0)?;
+        (source.last_progress, sink.last_progress) = (now(), now());
+
+        let mut sent = sink.outgoing.as_mut().map_or(Ok(()), |it| it.send_ahead(sink.fd.as_fd()));
+        if sent.is_ok() && sink.queued() == 0 {
+            if let Some(emptied) = sink.outgoing.take() {
+                self.spare_queues.give(emptied, MAX_SPARE_QUEUES);
+            }
+            sent = pipe.pour(sink.fd());
+        }
+        let rest = pipe.empty();
+        if let Some(code) = sent
+            .err()
+            .and_then(socket_error)
+            .or(rest.as_ref().err().map(|it| it.raw_os_error() as u16))
+        {
+            (sink.send_error, sink.outgoing) = (Some(code), None);
+        }
+        match rest {
+            Ok(rest) => self.send(to, rest),
+            Err(_) => self.pipe = None,
+        }
+        Some(count)
     }
 
     #[inline]
@@ -213,6 +265,7 @@ pub(super) struct Slot {
     outgoing: Option<Box<Outgoing>>,
     pub(super) is_closing: bool,
     is_dropped: bool,
+    is_blocking: bool,
     /// The writer waits for the queue to be shorter than this.
     wake_below: u32,
     pub(super) last_progress: Time,
@@ -256,10 +309,32 @@ impl Slot {
         }
     }
 
+    fn takes_splice(&self) -> bool {
+        let is_behind = |queue: &Outgoing| queue.is_sending() || queue.len() > MAX_SENT_AHEAD;
+        self.send_error.is_none() && !self.outgoing.as_deref().is_some_and(is_behind)
+    }
+
+    /// A splice has no flag that keeps it from waiting for a socket.
+    fn unblock(&mut self) -> rustix::io::Result<()> {
+        if self.is_blocking {
+            rustix::io::ioctl_fionbio(&self.fd, true)?;
+            self.is_blocking = false;
+        }
+        Ok(())
+    }
+
     fn reset_on_close(&self) {
         // Failing leaves an ordinary close, and nothing better to try.
         let _ = rustix::net::sockopt::set_socket_linger(&self.fd, Some(Duration::ZERO));
     }
 }
 
+/// The kernel tells of a connection's failure only once. Other errors are the call's own.
+fn socket_error(error: Errno) -> Option<u16> {
+    let own = [Errno::AGAIN, Errno::INTR, Errno::INVAL, Errno::NOMEM, Errno::NOSYS, Errno::PERM];
+    (!own.contains(&error)).then_some(error.raw_os_error() as u16)
+}
+
+/// A head and the start of its body. A longer queue shows a reader that has no room.
+const MAX_SENT_AHEAD: usize = 32 << 10;
 const MAX_SPARE_QUEUES: usize = 1024;

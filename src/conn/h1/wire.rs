@@ -3,9 +3,10 @@
 use std::borrow::BorrowMut;
 use std::task::{Context, Poll, ready};
 
-use crate::conn::{Fault, Piece, Side, Stream};
+use crate::conn::{Fault, Piece, Side, Spliced, Stream};
 use crate::http::h1::{BodyDecoder, write_chunk_size, write_last_chunk};
 use crate::http::{BodySize, HeadLimits, Sink};
+use crate::runtime::Socket;
 use crate::time::Time;
 
 /// Owns or borrows its stream.
@@ -122,6 +123,27 @@ impl<S: BorrowMut<Stream>> Side for Wire<S> {
         if is_last && self.output != Output::Tunnel {
             self.output = Output::Idle;
         }
+    }
+
+    #[inline]
+    fn splice_sink(&mut self) -> Option<&mut Socket> {
+        let is_bare = matches!(self.output, Output::Plain | Output::Tunnel);
+        self.stream().plain_socket().filter(|_| is_bare)
+    }
+
+    #[inline]
+    fn splice(&mut self, sink: &mut Socket, most: u64) -> Option<Spliced> {
+        let left = self.decoder.remaining();
+        let wanted = left.or(self.is_tunnel().then_some(u64::MAX))?.min(most);
+        let stream = self.stream();
+        if wanted == 0 || !stream.input.is_empty() {
+            return None;
+        }
+        let bytes = stream.plain_socket()?.splice(sink, wanted) as u64;
+        if let Some(left) = left.filter(|_| bytes > 0) {
+            self.decoder = BodyDecoder::new(BodySize::Known(left - bytes), false);
+        }
+        (bytes > 0).then_some(Spliced { bytes, is_all: left == Some(bytes) })
     }
 
     #[inline]

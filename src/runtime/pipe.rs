@@ -1,0 +1,54 @@
+//! The pipe through which large bodies cross from socket to socket without being copied.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::io::Result;
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+
+use super::Buffer;
+
+/// One serves a whole shard, since whoever fills it empties it at once. The calls are direct:
+/// io_uring would hand each splice to a worker thread.
+pub(super) struct Pipe {
+    exit: OwnedFd,
+    entrance: OwnedFd,
+    held: usize,
+}
+
+impl Pipe {
+    /// Fails where the user's pipes may not be this large. A small one would save nothing.
+    pub(super) fn new() -> Result<Self> {
+        let (exit, entrance) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        fcntl_setpipe_size(&entrance, CAPACITY)?;
+        Ok(Self { exit, entrance, held: 0 })
+    }
+
+    /// Takes what a non-blocking socket has now.
+    pub(super) fn fill(&mut self, socket: BorrowedFd<'_>, most: usize) -> Result<usize> {
+        assert_eq!(self.held, 0, "one connection's bytes must never reach another");
+        self.held = splice(socket, None, &self.entrance, None, most, SpliceFlags::NONBLOCK)?;
+        Ok(self.held)
+    }
+
+    /// Gives a non-blocking socket what it has room for.
+    pub(super) fn pour(&mut self, socket: BorrowedFd<'_>) -> Result<()> {
+        self.held -= splice(&self.exit, None, socket, None, self.held, SpliceFlags::NONBLOCK)?;
+        Ok(())
+    }
+
+    /// Copies out what is left.
+    pub(super) fn empty(&mut self) -> Result<Buffer> {
+        let mut rest = Buffer::default();
+        if self.held > 0 {
+            rest.reserve(self.held);
+            rest.advance(self.held);
+            let count = rustix::io::read(&self.exit, &mut *rest)?;
+            rest.truncate(count);
+            self.held -= count;
+        }
+        Ok(rest)
+    }
+}
+
+/// The most that an unprivileged process may ask for by default.
+const CAPACITY: usize = 1 << 20;
