@@ -107,8 +107,8 @@ impl Bucket {
         self.recalled |= transfer.recall;
     }
 
-    /// Whether time alone will change its next report.
-    pub fn is_active(&self) -> bool {
+    /// Whether time alone will change its report, which it does only at a [`next_step`].
+    pub fn is_cooling(&self) -> bool {
         self.stated.recent > 0
     }
 }
@@ -212,6 +212,11 @@ impl Pool {
     }
 }
 
+/// When earnings next grow too old to count.
+pub fn next_step(now: Time) -> Time {
+    Time::from_nanos((now.as_nanos() + 1).next_multiple_of(STEP_NANOS))
+}
+
 /// A sum over the last second, in a few steps.
 #[derive(Debug, Default)]
 struct LastSecond {
@@ -222,7 +227,7 @@ struct LastSecond {
 
 impl LastSecond {
     fn total(&mut self, now: Time) -> u64 {
-        let step = now.as_nanos() / (Duration::from_secs(1).as_nanos() as u64 / STEPS as u64);
+        let step = now.as_nanos() / STEP_NANOS;
         for passed in (self.step + 1..=step).take(STEPS) {
             self.steps[passed as usize % STEPS] = 0;
         }
@@ -235,6 +240,7 @@ impl LastSecond {
 /// Balances are whole millionths, so that no rounding mints anything.
 const TOKEN: u64 = 1_000_000;
 const STEPS: usize = 5;
+const STEP_NANOS: u64 = Duration::from_secs(1).as_nanos() as u64 / STEPS as u64;
 
 #[cfg(test)]
 mod tests {

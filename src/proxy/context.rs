@@ -31,6 +31,8 @@ pub struct ShardContext {
     spare_exchanges: RefCell<Spares<Box<Exchange>>>,
     /// The clusters that have something to report, or something to time.
     active: RefCell<Vec<Rc<ShardCluster>>>,
+    /// Those that only have budgets to age, which takes far fewer ticks.
+    cooling: RefCell<Vec<Rc<ShardCluster>>>,
     ticker: RefCell<Option<Waker>>,
     /// The text of the `Date` field, and when it goes out of date.
     date: RefCell<(String, Time)>,
@@ -47,6 +49,7 @@ impl ShardContext {
             log: RefCell::new(Log::new(log)),
             spare_exchanges: RefCell::default(),
             active: RefCell::default(),
+            cooling: RefCell::default(),
             ticker: RefCell::default(),
             date: RefCell::default(),
         }))
@@ -82,6 +85,18 @@ impl ShardContext {
             return Poll::Pending;
         }
         Poll::Ready(())
+    }
+
+    pub fn any_cooling(&self) -> bool {
+        !self.cooling.borrow().is_empty()
+    }
+
+    pub fn revisit_cooling(&self) {
+        self.cooling.take().into_iter().for_each(ShardCluster::revisit);
+    }
+
+    pub(super) fn let_cool(&self, cluster: Rc<ShardCluster>) {
+        self.cooling.borrow_mut().push(cluster);
     }
 
     pub fn take_active(&self) -> Vec<Rc<ShardCluster>> {

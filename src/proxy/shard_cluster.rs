@@ -24,6 +24,8 @@ pub struct ShardCluster {
     next_token: Cell<u32>,
     /// Whether the context lists it for the next tick.
     is_active: Cell<bool>,
+    /// The same, for the budget's next step.
+    is_cooling: Cell<bool>,
     buffered: Cell<usize>,
     max_buffered: Cell<usize>,
 }
@@ -38,6 +40,7 @@ impl ShardCluster {
             waiting: RefCell::default(),
             next_token: Cell::new(0),
             is_active: Cell::new(false),
+            is_cooling: Cell::new(false),
             buffered: Cell::new(0),
             max_buffered: Cell::new(plan.max_buffered),
         })
@@ -55,7 +58,19 @@ impl ShardCluster {
 
     pub fn tick(self: &Rc<Self>) -> Option<Report> {
         self.is_active.set(false);
-        self.decide(|local| local.report(now()))
+        let report = self.decide(|local| local.report(now()));
+        if self.ask(|local| local.is_cooling()) && !self.is_cooling.replace(true) {
+            self.context.let_cool(Rc::clone(self));
+        }
+        report
+    }
+
+    /// Has the next tick cover a cluster that was left to cool.
+    pub(super) fn revisit(self: Rc<Self>) {
+        self.is_cooling.set(false);
+        if !self.is_active.replace(true) {
+            self.context.activate(self);
+        }
     }
 
     /// Calls the core, then acts on whatever it has to say.

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::mpsc::{SyncSender, TrySendError};
 
 use super::Report;
-use crate::policy::TICK;
+use crate::policy::{TICK, budget};
 use crate::proxy::ShardContext;
 use crate::runtime::{Timer, now};
 use crate::time::Time;
@@ -14,11 +14,14 @@ pub(super) async fn run<M: From<Report>>(context: &'static ShardContext, reports
     // Reports are differences, so one may be late but never lost. The next waits its turn.
     let mut unsent = None;
     loop {
-        if unsent.is_none() {
-            poll_fn(|cx| context.poll_active(cx)).await;
+        let step = if context.any_cooling() { budget::next_step(now()) } else { Time::NEVER };
+        if unsent.is_some() || timer.within(step, |cx| context.poll_active(cx)).await.is_some() {
+            let next = (now().as_nanos() + 1).next_multiple_of(TICK.as_nanos() as u64);
+            poll_fn(|cx| timer.poll_until(Time::from_nanos(next), cx)).await;
         }
-        let next = (now().as_nanos() + 1).next_multiple_of(TICK.as_nanos() as u64);
-        poll_fn(|cx| timer.poll_until(Time::from_nanos(next), cx)).await;
+        if now() >= step {
+            context.revisit_cooling();
+        }
         context.flush_log();
         if let Some(report) = unsent.take().or_else(|| gather(context).map(M::from))
             && let Err(TrySendError::Full(report)) = reports.try_send(report)

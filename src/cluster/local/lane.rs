@@ -14,7 +14,7 @@ use crate::cluster::setup::Rules;
 use crate::cluster::{Counts, Setup};
 use crate::id::{Place, RouteId};
 use crate::policy::breaker::Guard;
-use crate::policy::budget::{Bucket, Terms};
+use crate::policy::budget::{self, Bucket, Terms};
 use crate::policy::deadline::Fastest;
 use crate::policy::hedge;
 use crate::policy::limit::Gate;
@@ -27,6 +27,9 @@ pub(super) struct Lanes {
     lanes: Slab<Lane>,
     by_route: FxHashMap<Option<RouteId>, u32>,
     active: Vec<u32>,
+    /// Those with nothing to do but age their budgets, and when they next do.
+    cooling: Vec<u32>,
+    next_step: Time,
 }
 
 impl Lanes {
@@ -41,7 +44,10 @@ impl Lanes {
         }
         let by_route = &self.by_route;
         self.lanes.retain(|_, lane| {
-            lane.users > 0 || lane.is_active || by_route.contains_key(&lane.rules.route)
+            lane.users > 0
+                || lane.is_active
+                || lane.is_cooling
+                || by_route.contains_key(&lane.rules.route)
         });
     }
 
@@ -73,13 +79,29 @@ impl Lanes {
         !self.active.is_empty()
     }
 
+    #[inline]
+    pub fn any_cooling(&self) -> bool {
+        !self.cooling.is_empty()
+    }
+
     pub fn report(&mut self, now: Time, wakes: &mut VecDeque<u32>) -> Vec<LaneReport> {
+        if now >= self.next_step {
+            self.next_step = budget::next_step(now);
+            while let Some(index) = self.cooling.pop() {
+                self.touch(index).is_cooling = false;
+            }
+        }
         let all_pending = self.active.iter().map(|&index| self[index].pending).sum();
         let mut reports = Vec::new();
         self.active.retain(|&index| {
             let lane = &mut self.lanes[index as usize];
             let unanswered = if index == CLUSTER { all_pending } else { lane.pending };
             reports.extend(lane.report(unanswered, now, wakes));
+            let is_cooling =
+                [&lane.retries, &lane.hedges].into_iter().flatten().any(Bucket::is_cooling);
+            if is_cooling && !mem::replace(&mut lane.is_cooling, true) {
+                self.cooling.push(index);
+            }
             lane.is_active
         });
         reports
@@ -128,6 +150,7 @@ pub(super) struct Lane {
     pub users: u32,
     pub pending: u32,
     is_active: bool,
+    is_cooling: bool,
     pub counts: Counts,
     pub breaker: Guard,
     pub fastest: Fastest,
@@ -147,6 +170,7 @@ impl Lane {
             users: 0,
             pending: 0,
             is_active: false,
+            is_cooling: false,
             counts: Counts::default(),
             breaker: Guard::default(),
             fastest: Fastest::default(),
@@ -187,8 +211,7 @@ impl Lane {
             hedges: self.hedges.as_mut().and_then(|bucket| bucket.report(self.pending, now)),
             hedging: hedging.map(mem::take),
         };
-        let is_saving = [&self.retries, &self.hedges].into_iter().flatten().any(Bucket::is_active);
-        self.is_active = self.pending > 0 || is_saving || self.gate.is_active();
+        self.is_active = self.pending > 0 || self.gate.is_active();
 
         let is_news = report.counts != Counts::default()
             || report.breaker.is_some()

@@ -96,6 +96,12 @@ impl Local {
             || self.balance.wants_tick()
     }
 
+    /// Whether it should be called at the budget's [`next_step`](crate::policy::budget::next_step).
+    #[inline]
+    pub fn is_cooling(&self) -> bool {
+        self.lanes.any_cooling()
+    }
+
     pub fn report(&mut self, now: Time) -> Option<Report> {
         let lanes = self.lanes.report(now, &mut self.wakes);
         let balance = self.balance.report(self.parked.len(), now);

@@ -62,6 +62,12 @@ impl Merger {
     pub fn run(mut self, inbox: Receiver<Message>) {
         loop {
             let first = inbox.recv_timeout(self.time_to_sleep()).ok();
+            if let Some(Message(Content::Report(_))) = first
+                && self.postman.shards() > 1
+            {
+                // All shards report at the same moments. One wake-up and one tick do for them all.
+                std::thread::sleep(GATHERING);
+            }
             let messages = first.into_iter().chain(inbox.try_iter().take(INBOX_CAPACITY));
             // The panic hook has logged it; the other clusters carry on.
             let _ = catch_unwind(AssertUnwindSafe(|| self.turn(messages)));
@@ -94,12 +100,10 @@ impl Merger {
     }
 
     fn absorb(&mut self, report: &shard::Report, now: Time) {
-        // All shards report at the same moments, so a short wait makes one tick do for them all.
-        let due = if self.postman.shards() > 1 { now + GATHERING } else { now };
         for (id, news) in &report.clusters {
             let Some(cluster) = self.clusters.get_mut(*id) else { continue };
             cluster.merged.absorb(report.shard, news, now);
-            self.clusters.ticks.add(*id, due);
+            self.clusters.ticks.add(*id, now);
         }
     }
 

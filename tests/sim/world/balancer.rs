@@ -86,7 +86,7 @@ impl World {
             }
         }
         let shard = self.shard(place);
-        if !shard.is_ticking && shard.local.wants_tick() {
+        if !shard.is_ticking && (shard.local.wants_tick() || shard.local.is_cooling()) {
             shard.is_ticking = true;
             self.schedule(self.now + TICK, Happening::ShardTick(place));
         }
