@@ -76,26 +76,27 @@ impl Incoming {
         Poll::Pending
     }
 
-    /// How many of the next `wanted` bytes to splice now, if that is worth its system calls.
+    /// How many of the next `wanted` bytes to splice now, if any are likely to be there.
     #[inline]
     pub(super) fn offer_splice(&mut self, wanted: u64) -> Option<usize> {
-        let is_likely = matches!(self.expectation, Expect::More | Expect::Stream);
-        if !is_likely || !self.is_idle() || self.has_news() || self.is_frugal {
-            return None;
+        let is_likely = self.is_spliced && self.expectation == Expect::More;
+        (is_likely && self.is_idle() && !self.has_news() && !self.is_frugal)
+            .then(|| wanted.min(largest_read() as u64) as usize)
+    }
+
+    /// Stops reading ahead of a reader that would rather splice, or starts again.
+    pub(super) fn set_spliced(&mut self, is_spliced: bool) {
+        self.is_spliced = is_spliced && !self.is_frugal && largest_read() >= Buffer::SIZES[2];
+        if self.is_spliced {
+            self.size_class = 0;
         }
-        let most = wanted.min(largest_read() as u64) as usize;
-        // The tail of a spliced body would otherwise be read in the smallest steps.
-        let is_worthwhile = most >= LEAST_SPLICE || self.expectation == Expect::Stream;
-        is_worthwhile.then(|| {
-            (self.is_spliced, self.size_class) = (true, 0);
-            most
-        })
     }
 
     /// A splice took `count` bytes of the `wanted`.
     pub(super) fn spliced(&mut self, count: usize, wanted: u64) {
-        let goes_on = (count as u64) < wanted && count >= Buffer::SIZES[1];
-        self.expectation = if goes_on { Expect::Pause } else { Expect::Nothing };
+        let is_all = count as u64 == wanted;
+        self.is_spliced = is_all || count >= Buffer::SIZES[1];
+        self.expectation = if self.is_spliced && !is_all { Expect::Pause } else { Expect::Nothing };
     }
 
     pub(super) fn fail(&mut self, code: u16) {
@@ -133,7 +134,7 @@ impl Incoming {
         match -result {
             ..0 if was == State::Polling => self.start_filling(receiver),
             ..0 if was == State::Peeking => {
-                self.expectation = Expect::Stream;
+                self.expectation = Expect::More;
                 return true;
             }
             ..0 if matches!(was, State::Streaming | State::Stopping) => {
@@ -165,7 +166,7 @@ impl Incoming {
         let readable = || opcode::PollAdd::new(fd, libc::POLLIN as u32).build();
         let entry;
         (self.state, entry) = match (expectation, &provided) {
-            (Expect::More | Expect::Stream, _) | (Expect::Greeting, None) => {
+            (Expect::More, _) | (Expect::Greeting, None) => {
                 self.is_spliced = false;
                 return self.start_filling(Receiver { ring, provided, fd, index });
             }
@@ -249,15 +250,11 @@ enum Expect {
     Nothing,
     /// A new client's first bytes.
     Greeting,
-    /// The rest of what filled the last buffer.
+    /// The rest of what filled the last buffer, or what a peek saw.
     More,
     /// Nothing yet, in a body that is being spliced.
     Pause,
-    /// More of that body.
-    Stream,
 }
 
-/// Below this, a copy costs no more.
-const LEAST_SPLICE: usize = 64 << 10;
 /// `IORING_RECVSEND_POLL_FIRST`, as old as provided buffers: skips a try that would find nothing.
 const POLL_FIRST: u16 = 1;

@@ -99,8 +99,14 @@ impl Socket {
         result
     }
 
-    /// Passes up to `wanted` of the next bytes to `sink` without copying them, if many are there
-    /// now, and says how many. They follow what `sink` has queued; any that it has no room for
+    /// Says that about `size` bytes are bound for `sink`. If splicing pays for those, all but the
+    /// start of a large message is left in the kernel, until one is read in the ordinary way.
+    pub fn plan_splice(&mut self, sink: &Self, size: u64) {
+        with_driver(|driver| driver.sockets.plan_splice(self.index, sink.index, size));
+    }
+
+    /// Passes up to `wanted` of the next bytes to `sink` without copying them, if that was planned
+    /// and some are there, and says how many. They follow what `sink` has queued; any that it has no room for
     /// join the queue. Whatever the count, a receive comes next, and it is what waits for more.
     #[inline]
     pub fn splice(&mut self, sink: &mut Self, wanted: u64) -> usize {

@@ -53,6 +53,7 @@ impl SocketTable {
             is_closing: false,
             is_dropped: false,
             is_blocking: true,
+            is_paced: None,
             wake_below: 0,
             last_progress: now(),
             reader: None,
@@ -124,11 +125,18 @@ impl SocketTable {
         outgoing.push(buffer);
     }
 
+    /// As [`Socket::plan_splice`](super::Socket::plan_splice).
+    pub(super) fn plan_splice(&mut self, from: u32, to: u32, size: u64) {
+        let pays = self.pipe.is_some()
+            && size >= LEAST_SPLICE
+            && (size >= LEAST_PACED_SPLICE || !self.slot(to).is_paced());
+        self.slot(from).incoming.set_spliced(pays);
+    }
+
     /// As [`Socket::splice`](super::Socket::splice).
     #[inline]
     pub(super) fn splice(&mut self, from: u32, to: u32, wanted: u64) -> usize {
-        if self.pipe.is_some()
-            && let Some(most) = self.slot(from).incoming.offer_splice(wanted)
+        if let Some(most) = self.slot(from).incoming.offer_splice(wanted)
             && self.slot(to).takes_splice()
             && let Some(count) = self.cross(from, to, most)
         {
@@ -266,6 +274,7 @@ pub(super) struct Slot {
     pub(super) is_closing: bool,
     is_dropped: bool,
     is_blocking: bool,
+    is_paced: Option<bool>,
     /// The writer waits for the queue to be shorter than this.
     wake_below: u32,
     pub(super) last_progress: Time,
@@ -314,6 +323,12 @@ impl Slot {
         self.send_error.is_none() && !self.outgoing.as_deref().is_some_and(is_behind)
     }
 
+    fn is_paced(&mut self) -> bool {
+        *self.is_paced.get_or_insert_with(|| {
+            rustix::net::sockopt::tcp_congestion(&self.fd).is_ok_and(|name| name.starts_with("bbr"))
+        })
+    }
+
     /// A splice has no flag that keeps it from waiting for a socket.
     fn unblock(&mut self) -> rustix::io::Result<()> {
         if self.is_blocking {
@@ -335,6 +350,10 @@ fn socket_error(error: Errno) -> Option<u16> {
     (!own.contains(&error)).then_some(error.raw_os_error() as u16)
 }
 
+/// Below this, a copy costs no more.
+const LEAST_SPLICE: u64 = 64 << 10;
+/// A splice outruns BBR's pacing, whose timers then cost more than the copies of a shorter body.
+const LEAST_PACED_SPLICE: u64 = 4 << 20;
 /// A head and the start of its body. A longer queue shows a reader that has no room.
 const MAX_SENT_AHEAD: usize = 32 << 10;
 const MAX_SPARE_QUEUES: usize = 1024;

@@ -1,5 +1,5 @@
 use std::future::poll_fn;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -50,6 +50,61 @@ fn bytes_arrive_whole_and_in_order_through_short_sends() {
             received.extend_from_slice(piece);
         }
         assert!(received == expected);
+    });
+}
+
+/// Relays `data` as a pump does, to a reader that takes a little at each turn. Gives what arrived,
+/// and how much of it was spliced.
+async fn relay(data: Vec<u8>, take_per_turn: usize) -> (Vec<u8>, usize) {
+    let ((mut writer, mut source), (ours, mut reader)) = (pair(), UnixStream::pair().unwrap());
+    let (mut sink, mut left) = (Socket::adopt(ours.into()), data.len());
+    reader.set_nonblocking(true).unwrap();
+    writer.send(Buffer::copy_of(&data));
+    sink.write(|out| out.put(b"head"));
+    let (mut arrived, mut spliced) = (Vec::new(), 0);
+    while arrived.len() < data.len() + 4 {
+        source.plan_splice(&sink, left as u64);
+        let count = if left > 0 { source.splice(&mut sink, left as u64) } else { 0 };
+        (left, spliced) = (left - count, spliced + count);
+        if sink.queued() < Buffer::SIZES[0]
+            && let Some(piece) = until(now(), receive(&mut source)).await
+        {
+            left -= piece.len();
+            sink.send(piece);
+        } else {
+            next_turn().await;
+        }
+        let _ = (&mut reader).take(take_per_turn as u64).read_to_end(&mut arrived);
+    }
+    (arrived, spliced)
+}
+
+#[test]
+fn spliced_bytes_follow_those_queued_however_little_room_the_reader_has() {
+    on_both(|| async {
+        let data: Vec<u8> = (0..3_000_000u32).map(|n| (n % 251) as u8).collect();
+        let can_splice = driver::with_driver(|driver| driver.ring.can_stream());
+        for take_per_turn in [30_000, 4 << 20] {
+            let (arrived, spliced) = relay(data.clone(), take_per_turn).await;
+            assert!(arrived[..4] == *b"head" && arrived[4..] == data);
+            assert_eq!(spliced > data.len() / 2, can_splice, "{spliced} were spliced");
+        }
+    });
+}
+
+#[test]
+fn a_splice_to_a_dead_socket_leaves_nothing_for_the_next_one() {
+    on_both(|| async {
+        let ((mut writer, mut source), (mut sink, reader)) = (pair(), pair());
+        drop(reader);
+        writer.send(Buffer::copy_of(&[b'!'; 200_000]));
+        source.plan_splice(&sink, 200_000);
+        receive(&mut source).await;
+        if source.splice(&mut sink, 190_000) > 0 {
+            assert!(poll_fn(|cx| sink.poll_queued_below(1, cx)).await.is_err());
+        }
+        let (arrived, _) = relay(vec![0; 500_000], 4 << 20).await;
+        assert!(!arrived.contains(&b'!'));
     });
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use crate::conn::{Fault, Piece, Side, Spliced, Stream};
 use crate::http::h1::{BodyDecoder, write_chunk_size, write_last_chunk};
 use crate::http::{BodySize, HeadLimits, Sink};
-use crate::runtime::Socket;
+use crate::runtime::{Buffer, Socket};
 use crate::time::Time;
 
 /// Owns or borrows its stream.
@@ -15,6 +15,8 @@ pub struct Wire<S> {
     pub(super) decoder: BodyDecoder,
     pub(super) output: Output,
     pub(super) limits: HeadLimits,
+    /// The size of a read that no [`splice`](Side::splice) has weighed yet.
+    last_read: usize,
 }
 
 /// How pieces are written.
@@ -40,7 +42,7 @@ impl<S: BorrowMut<Stream>> Wire<S> {
 
     #[inline]
     pub(super) fn new(stream: S, limits: HeadLimits) -> Self {
-        Self { stream, decoder: BodyDecoder::default(), output: Output::Idle, limits }
+        Self { stream, decoder: BodyDecoder::default(), output: Output::Idle, limits, last_read: 0 }
     }
 
     #[inline]
@@ -92,6 +94,7 @@ impl<S: BorrowMut<Stream>> Side for Wire<S> {
                 Err(Fault::Closed) if self.is_tunnel() => false,
                 filled => filled?,
             };
+            self.last_read = self.stream().input.len();
             if !has_more && !self.decoder.close() {
                 return Poll::Ready(Err(Fault::Closed));
             }
@@ -135,11 +138,18 @@ impl<S: BorrowMut<Stream>> Side for Wire<S> {
     fn splice(&mut self, sink: &mut Socket, most: u64) -> Option<Spliced> {
         let left = self.decoder.remaining();
         let wanted = left.or(self.is_tunnel().then_some(u64::MAX))?.min(most);
-        let stream = self.stream();
-        if wanted == 0 || !stream.input.is_empty() {
+        let in_hand = self.stream().input.len();
+        let read = in_hand.max(std::mem::take(&mut self.last_read));
+        let socket = self.stream().plain_socket()?;
+        // A tunnel's messages have no stated size, so the size of a read stands in for it.
+        let size = left.unwrap_or(read as u64 * READS_IN_A_MESSAGE);
+        if read > 0 && size > Buffer::SIZES[0] as u64 {
+            socket.plan_splice(sink, size);
+        }
+        if wanted == 0 || in_hand > 0 {
             return None;
         }
-        let bytes = stream.plain_socket()?.splice(sink, wanted) as u64;
+        let bytes = socket.splice(sink, wanted) as u64;
         if let Some(left) = left.filter(|_| bytes > 0) {
             self.decoder = BodyDecoder::new(BodySize::Known(left - bytes), false);
         }
@@ -181,3 +191,5 @@ impl<S: BorrowMut<Stream>> Side for Wire<S> {
         self.output = Output::Aborted;
     }
 }
+
+const READS_IN_A_MESSAGE: u64 = 4;
