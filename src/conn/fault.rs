@@ -17,7 +17,7 @@ pub enum Fault {
     Shortage,
     /// The cluster is at its cap on connections, and none came free in time.
     PoolFull,
-    Certificate,
+    Certificate(Flaw),
     TlsAlert,
     Tls,
     /// It closed in the middle of a message.
@@ -46,7 +46,16 @@ impl Fault {
             Self::HandshakeTimeout => "no TLS or HTTP/2 handshake within handshake_timeout",
             Self::Shortage => "the proxy is out of descriptors, ports or memory",
             Self::PoolFull => "the cluster is at max_connections",
-            Self::Certificate => "the TLS certificate was not accepted",
+            Self::Certificate(Flaw::Issuer) => {
+                "the TLS certificate was not accepted: its issuer is not trusted"
+            }
+            Self::Certificate(Flaw::Name) => {
+                "the TLS certificate was not accepted: it is for another name"
+            }
+            Self::Certificate(Flaw::Date) => {
+                "the TLS certificate was not accepted: it has expired, or is not valid yet"
+            }
+            Self::Certificate(Flaw::Other) => "the TLS certificate was not accepted",
             Self::TlsAlert => "the peer ended TLS with an alert",
             Self::Tls => "TLS failed",
             Self::Closed => "the connection was closed early",
@@ -74,6 +83,27 @@ impl Fault {
     }
 }
 
+/// What is wrong with a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    Issuer,
+    Name,
+    Date,
+    Other,
+}
+
+impl From<rustls::CertificateError> for Flaw {
+    fn from(error: rustls::CertificateError) -> Self {
+        use rustls::CertificateError::*;
+        match error {
+            UnknownIssuer | BadSignature => Self::Issuer,
+            NotValidForName | NotValidForNameContext { .. } => Self::Name,
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => Self::Date,
+            _ => Self::Other,
+        }
+    }
+}
+
 impl From<Malformed> for Fault {
     fn from(malformed: Malformed) -> Self {
         Self::Malformed(malformed)
@@ -89,7 +119,7 @@ impl From<io::Error> for Fault {
 impl From<rustls::Error> for Fault {
     fn from(error: rustls::Error) -> Self {
         match error {
-            rustls::Error::InvalidCertificate(_) => Self::Certificate,
+            rustls::Error::InvalidCertificate(error) => Self::Certificate(error.into()),
             rustls::Error::AlertReceived(_) => Self::TlsAlert,
             _ => Self::Tls,
         }

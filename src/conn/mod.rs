@@ -11,7 +11,7 @@ pub mod tls;
 mod trailers;
 
 pub use dial::{Target, dial};
-pub use fault::Fault;
+pub use fault::{Fault, Flaw};
 pub use side::{Downstream, Piece, Side, Spliced};
 pub use stream::{Parcel, Stream};
 pub use trailers::Trailers;

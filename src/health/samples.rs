@@ -24,6 +24,8 @@ pub struct Tally {
     /// Requests that became overdue, and when the newest of them had been sent.
     pub(super) overdue: u32,
     pub(super) overdue_sent: Time,
+    /// Why a connection could not be made, unless a success has followed.
+    pub connect_fault: Option<&'static str>,
 }
 
 impl Tally {
@@ -36,7 +38,7 @@ impl Tally {
         let weight = if seconds > 1.0 { f64::from(seconds).powi(-2) } else { 1.0 };
         let log = f64::from(seconds.ln());
         self.successes += 1;
-        self.last_failures = 0;
+        (self.last_failures, self.connect_fault) = (0, None);
         self.timed += weight;
         self.logs += weight * log;
         self.squares += weight * log * log;

@@ -16,7 +16,7 @@ use super::{Link, Purpose, Shared};
 use crate::balance::{Address, Backend};
 use crate::config::{ClusterProtocol, Timeouts};
 use crate::conn::proxy_header::{self, Addresses};
-use crate::conn::{Fault, Stream, Target, dial, h1};
+use crate::conn::{Fault, Flaw, Stream, Target, dial, h1};
 use crate::runtime::{now, until};
 use crate::time::Time;
 
@@ -237,7 +237,7 @@ impl Host {
                 _ => &tls.http1,
             };
             let name = tls.server_name.as_ref().or(self.server_name.as_ref());
-            name.map(|name| (config.clone(), name.clone())).ok_or(Fault::Certificate)
+            name.map(|name| (config.clone(), name.clone())).ok_or(Fault::Certificate(Flaw::Name))
         });
         let proxy_header =
             settings.proxy_protocol.map(|version| proxy_header::write(version, Some(client)));

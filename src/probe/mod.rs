@@ -14,7 +14,7 @@ use crate::config::{
     Cluster, ClusterProtocol, Config, HealthCheck, KeyPath, OneOrMany, Problem, StatusRange,
 };
 use crate::conn::tls::ClientConfigs;
-use crate::conn::{Fault, Target, dial, proxy_header};
+use crate::conn::{Fault, Flaw, Target, dial, proxy_header};
 use crate::health::{self, Finding};
 use crate::runtime::{self, now, until};
 
@@ -126,7 +126,8 @@ impl Probe {
                 Some(ClusterProtocol::Http2) => &tls.http2,
             };
             let own_name = || ServerName::try_from(backend.server_name()).ok();
-            let name = tls.server_name.clone().or_else(own_name).ok_or(Fault::Certificate)?;
+            let name =
+                tls.server_name.clone().or_else(own_name).ok_or(Fault::Certificate(Flaw::Name))?;
             Ok::<_, Fault>((Arc::clone(config), name))
         });
         Ok(Target {

@@ -231,11 +231,20 @@ impl Leg<'_> {
         if let Some(connecting) = &mut self.connecting {
             let connected = ready!(connecting.as_mut().poll(cx));
             self.connecting = None;
-            let (link, is_new) = connected.map_err(Failure::Backend)?;
+            let (link, is_new) = connected.map_err(|fault| self.failed_to_connect(fault))?;
             self.cluster.context.count(Counter::BackendConnectionsOpened, is_new.into());
             self.link = Some(link);
         }
         Poll::Ready(self.link.as_mut().ok_or(Failure::Backend(Fault::Closed)))
+    }
+
+    #[cold]
+    fn failed_to_connect(&self, fault: Fault) -> Failure {
+        let failure = Failure::Backend(fault);
+        if let (Some(attempt), Outcome::ConnectFailed) = (&self.attempt, self.outcome_of(failure)) {
+            self.cluster.ask(|local| local.failed_to_connect(attempt, fault.as_str()));
+        }
+        failure
     }
 
     /// The connection and the upload on it, unless the backend has been cut off.

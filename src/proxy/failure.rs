@@ -210,7 +210,7 @@ fn describe_fault(fault: Fault) -> (u16, &'static str) {
         Fault::ConnectTimeout | Fault::HandshakeTimeout => (504, "connection_timeout"),
         Fault::Shortage | Fault::PoolFull => (503, LIMIT),
         Fault::Oversized => (431, "http_request_error"),
-        Fault::Certificate => (502, "tls_certificate_error"),
+        Fault::Certificate(_) => (502, "tls_certificate_error"),
         Fault::TlsAlert => (502, "tls_alert_received"),
         Fault::Tls => (502, "tls_protocol_error"),
         Fault::Closed | Fault::Reset | Fault::StreamReset | Fault::Stale | Fault::Unprocessed => {

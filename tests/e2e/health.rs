@@ -304,3 +304,18 @@ fn a_check_speaks_what_the_cluster_speaks() {
         .success();
     wait_until("it fails", || reason(&proxy, 0).contains("status 404"));
 }
+
+#[test]
+fn a_backend_that_cannot_be_reached_says_why_until_it_can() {
+    let port = Port::reserve();
+    let proxy = Proxy::to(&[&port.address()]);
+    let reason = || proxy.backends("app")[0]["reason"].as_str().unwrap_or_default().to_owned();
+    (0..3).for_each(|_| drop(proxy.get("/").expect(502)));
+    wait_until("the cause is shown", || reason().contains("the connection was refused"));
+    proxy.wait_for_log("cannot connect: the connection was refused");
+
+    let _backend = Listener::on(port.address()).serve(|_| Reply::ok("up"));
+    proxy.get("/").expect(200);
+    wait_until("the cause is gone", || !reason().contains("refused"));
+    assert_eq!(proxy.log().matches("cannot connect").count(), 1);
+}

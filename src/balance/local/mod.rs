@@ -121,6 +121,11 @@ impl Local {
         lease.settled = true;
     }
 
+    /// Explains, for operators, the failure that is about to be recorded.
+    pub fn failed_to_connect(&mut self, lease: &Lease, cause: &'static str) {
+        self.slots.touch_id(lease.backend).into_iter().for_each(|it| it.failed_to_connect(cause));
+    }
+
     pub fn release(&mut self, mut lease: Lease, now: Time) {
         if !lease.settled {
             self.record(&mut lease, Outcome::Ignored, now);

@@ -146,6 +146,10 @@ impl Slot {
         }
     }
 
+    pub fn failed_to_connect(&mut self, cause: &'static str) {
+        self.tally.connect_fault = Some(cause);
+    }
+
     #[inline]
     pub fn end(&mut self, lease: &Lease, now: Time) {
         if lease.lasting {

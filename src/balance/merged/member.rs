@@ -30,6 +30,10 @@ pub(super) struct Member {
     pub ejections: u64,
     pub requests: u64,
     pub errors: u64,
+    /// Why the latest attempt got no connection, if it got none.
+    pub connect_fault: Option<&'static str>,
+    /// Until when another such fault goes unannounced.
+    pub quiet_until: Time,
     /// It was announced as slow, and not yet as recovered.
     pub is_known_slow: bool,
     /// The last layout had it in service, or out only by ejection.
@@ -60,6 +64,8 @@ impl Member {
             ejections: 0,
             requests: 0,
             errors: 0,
+            connect_fault: None,
+            quiet_until: Time::ZERO,
             is_known_slow: false,
             was_fit: false,
             warm_at: Time::ZERO,

@@ -109,6 +109,14 @@ impl Merged {
                 self.outbox.mark(member);
             }
             self.judge.absorb(shard, member, &row.tally, now);
+            if row.tally.outcomes() > 0 {
+                member.connect_fault = row.tally.connect_fault;
+            }
+            if let Some(cause) = row.tally.connect_fault.filter(|_| now >= member.quiet_until) {
+                member.quiet_until = now + BETWEEN_WARNINGS;
+                let text = format!("cannot connect: {cause}");
+                self.announce(row.id, Severity::Warning, "backend_connect_failed", text);
+            }
         }
     }
 
@@ -164,6 +172,8 @@ impl Merged {
         self.has_news = true;
     }
 }
+
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// Rounded for people: up to whole seconds, from one second on.
 fn rounded(duration: Duration) -> humantime::FormattedDuration {

@@ -127,7 +127,8 @@ impl Merged {
             return Some((State::Terminating, standing_text(member.standing).into()));
         }
         let (offence, until) = member.ejection.reason().zip(member.ejection.until())?;
-        Some((State::Ejected, format!("{offence}; returns in {}", rounded(until - now))))
+        let cause = member.connect_fault.map(|cause| format!(" ({cause})")).unwrap_or_default();
+        Some((State::Ejected, format!("{offence}{cause}; returns in {}", rounded(until - now))))
     }
 
     /// Why a healthy backend gets less than its share.
@@ -138,6 +139,9 @@ impl Merged {
         if let Some(reason) = (1..self.lanes.len()).find_map(|lane| self.check_reason(member, lane))
         {
             return Some(reason);
+        }
+        if let Some(cause) = member.connect_fault {
+            return Some(format!("its last attempt failed: {cause}"));
         }
         if member.record.lag.is_avoided() {
             return Some(format!("avoided: {}", self.lag_reason()));

@@ -57,6 +57,11 @@ impl Local {
         Verdict::Final
     }
 
+    /// Explains, for operators, the failure that is about to be settled.
+    pub fn failed_to_connect(&mut self, attempt: &Attempt, cause: &'static str) {
+        self.balance.failed_to_connect(&attempt.lease, cause);
+    }
+
     /// The exchange is over. `late` is what was learnt after the head: a gRPC status in the
     /// trailers, or that the body was cut short.
     #[inline]
