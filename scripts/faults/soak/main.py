@@ -20,8 +20,10 @@ GAUGES = ["connections", "in_flight", "queued", "pending", "backend_in_flight"]
 # Upgrades stop, then the last process warms up, and then its memory must hold still.
 UPGRADES_UNTIL, WARM_UNTIL = 0.4, 0.6
 SETTLE_SECONDS = 45
-# Free lists keep what the busiest moment needed.
-MEMORY_SLACK_MIB = 16
+# A shard gives memory back within three periods of two seconds.
+TIDY_SECONDS = 7
+# Over the start, for what is made on first use; and over a warm process.
+FIRST_USE_MIB, DRIFT_MIB = 8, 3
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ def rest(running: proxy.Proxy, when: str, descriptors: int | None) -> Rest:
             counts.append(running.descriptors())
         is_quiet = not leftovers and metrics["store_up"] and min(counts) <= (descriptors or min(counts))
         if is_quiet or time.monotonic() > deadline:
+            time.sleep(TIDY_SECONDS if descriptors else 0)
             return Rest(when, running.memory_mib(), min(counts), leftovers | ({} if metrics["store_up"] else NO_STORE))
 
 
@@ -112,7 +115,9 @@ def judge_rests(start: Rest, warm: Rest, end: Rest) -> Iterator[str]:
             yield f"{later.when}, with no client: {later.leftovers}"
         if later.descriptors > start.descriptors:
             yield f"{later.when}, {later.descriptors - start.descriptors} more descriptors were open than at the start"
-    if (growth := end.memory_mib - warm.memory_mib) > MEMORY_SLACK_MIB:
+        if (growth := later.memory_mib - start.memory_mib) > FIRST_USE_MIB:
+            yield f"{later.when}, {growth:.1f} MiB more memory was in use than at the start"
+    if (growth := end.memory_mib - warm.memory_mib) > DRIFT_MIB:
         yield f"memory grew by {growth:.1f} MiB in a warm process"
 
 
