@@ -165,10 +165,14 @@ impl Pool {
     }
 
     pub fn tick(&mut self) {
-        let (recent, banked) = self.accounts.values().fold((0, 0), |(recent, banked), stated| {
-            (recent + stated.recent, banked + stated.balance)
-        });
-        let unmet = self.grant();
+        let (mut recent, mut banked, mut unmet) = (0, 0, false);
+        for stated in self.accounts.values() {
+            (recent, banked) = (recent + stated.recent, banked + stated.balance);
+            unmet |= stated.wanted > 0 && stated.balance < TOKEN;
+        }
+        if self.balance > 0 {
+            unmet = self.grant();
+        }
         let most = recent.max(self.terms.reserve).max(self.terms.least_kept);
         self.balance = self.balance.min(most.saturating_sub(banked));
         if unmet {
@@ -188,10 +192,11 @@ impl Pool {
 
     /// Serves first those who need least to have a whole token. Says whether any still has none.
     fn grant(&mut self) -> bool {
-        let short = |(_, stated): &(_, &mut Statement)| {
+        let is_short = |(_, stated): &(_, &mut Statement)| {
             stated.wanted > 0 && stated.balance < stated.wanted.max(TOKEN)
         };
-        let mut short: Vec<_> = self.accounts.iter_mut().filter(short).collect();
+        let mut short = Vec::with_capacity(self.accounts.len());
+        short.extend(self.accounts.iter_mut().filter(is_short));
         short.sort_by_key(|(_, stated)| TOKEN.wrapping_sub(stated.balance + 1));
         let mut unmet = false;
         for whole_want in [false, true] {

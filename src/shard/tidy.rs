@@ -19,4 +19,4 @@ pub(super) async fn run(context: &'static ShardContext) {
 }
 
 /// What goes unused for one whole period is freed.
-const PERIOD: Duration = Duration::from_secs(2);
+const PERIOD: Duration = Duration::from_secs(5);

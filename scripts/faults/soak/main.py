@@ -20,10 +20,10 @@ GAUGES = ["connections", "in_flight", "queued", "pending", "backend_in_flight"]
 # Upgrades stop, then the last process warms up, and then its memory must hold still.
 UPGRADES_UNTIL, WARM_UNTIL = 0.4, 0.6
 SETTLE_SECONDS = 45
-# A shard gives memory back within three periods of two seconds.
-TIDY_SECONDS = 7
+# A shard gives memory back within two periods of five seconds.
+TIDY_SECONDS = 11
 # Over the start, for what is made on first use; and over a warm process.
-FIRST_USE_MIB, DRIFT_MIB = 8, 3
+FIRST_USE_MIB, DRIFT_MIB = 6, 3
 
 
 @dataclass(frozen=True)
