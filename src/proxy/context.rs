@@ -74,8 +74,8 @@ impl ShardContext {
     }
 
     /// As [`runtime::trim_spares`].
-    pub fn trim_spares(&self) -> bool {
-        self.spare_exchanges.borrow_mut().trim(drop)
+    pub fn trim_spares(&self) {
+        self.spare_exchanges.borrow_mut().trim(drop);
     }
 
     /// Ready when there is a reason to tick.

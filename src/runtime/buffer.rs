@@ -173,8 +173,8 @@ pub fn allow_buffer_memory(bytes: usize) {
     POOL.with(|pool| pool.borrow_mut().allowance = bytes);
 }
 
-pub(super) fn trim_spares() -> bool {
-    POOL.with(|pool| pool.borrow_mut().free.iter_mut().fold(false, |any, it| any | it.trim(drop)))
+pub(super) fn trim_spares() {
+    POOL.with(|pool| pool.borrow_mut().free.iter_mut().for_each(|free| free.trim(drop)));
 }
 
 fn give_back(bytes: Vec<u8>) {

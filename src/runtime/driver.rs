@@ -56,19 +56,6 @@ pub async fn yield_to_others(line: Line) {
     .await;
 }
 
-/// Waits until something else has woken the shard.
-pub async fn next_turn() {
-    let mut has_asked = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_asked, true) {
-            return Poll::Ready(());
-        }
-        with_driver(|driver| driver.bystander = Some(cx.waker().clone()));
-        Poll::Pending
-    })
-    .await;
-}
-
 /// Whose heavy step it is. A request that needs a backend must not wait behind new clients.
 #[derive(Clone, Copy)]
 pub enum Line {
@@ -89,8 +76,6 @@ pub(super) struct Driver {
     alarms: Alarms,
     /// For each [`Line`].
     heavy_steps: [HeavySteps; 2],
-    /// The one task in [`next_turn`].
-    bystander: Option<Waker>,
     completions: Vec<Completion>,
 }
 
@@ -109,7 +94,6 @@ impl Driver {
             timers: Timers::default(),
             alarms: Alarms::default(),
             heavy_steps: Default::default(),
-            bystander: None,
             completions: Vec::new(),
         };
         DRIVER.set(Some(Box::leak(Box::new(RefCell::new(driver)))));
@@ -134,7 +118,6 @@ impl Driver {
             }
         }
         self.timers.fire(now);
-        self.bystander.take().into_iter().for_each(Waker::wake);
         for line in &mut self.heavy_steps {
             if let Some(waiter) = line.waiting.pop_front() {
                 line.done += 1;

@@ -34,7 +34,7 @@ mod tests;
 
 pub use buffer::{Buffer, allow_buffer_memory, buffered_bytes};
 pub use child::end_with_parent;
-pub use driver::{Line, lag, next_turn, now, open_sockets, read_clock, yield_to_others};
+pub use driver::{Line, lag, now, open_sockets, read_clock, yield_to_others};
 pub use executor::{Executor, StartError, run};
 pub use listener::Listener;
 pub use mailbox::{Mailbox, Receiver, SendError, Sender, mailbox};
@@ -47,11 +47,12 @@ pub use timer::{Timer, sleep_until, until};
 
 use std::task::Waker;
 
-/// Frees what this thread's free lists have not needed since the last call. Says whether they held
-/// anything.
-pub fn trim_spares() -> bool {
-    let has_queues = driver::with_driver(|driver| driver.sockets.trim_spares());
-    has_queues | buffer::trim_spares() | recycled::trim_spares() | task::trim_spares()
+/// Frees what this thread's free lists have not needed since the last call.
+pub fn trim_spares() {
+    driver::with_driver(|driver| driver.sockets.trim_spares());
+    buffer::trim_spares();
+    recycled::trim_spares();
+    task::trim_spares();
 }
 
 /// Only once it is mostly empty, or a table in steady use would grow again at once.

@@ -80,8 +80,8 @@ fn give(layout: Layout, memory: NonNull<u8>) {
     with_free_list(layout, |free| free.give(Block { memory, layout }, MAX_FREE_PER_LAYOUT));
 }
 
-pub(super) fn trim_spares() -> bool {
-    FREE.with(|lists| lists.borrow_mut().iter_mut().fold(false, |any, it| any | it.1.trim(drop)))
+pub(super) fn trim_spares() {
+    FREE.with(|lists| lists.borrow_mut().iter_mut().for_each(|(_, free)| free.trim(drop)));
 }
 
 #[inline]

@@ -39,9 +39,9 @@ impl SocketTable {
         self.slots.len()
     }
 
-    pub(super) fn trim_spares(&mut self) -> bool {
+    pub(super) fn trim_spares(&mut self) {
         super::shrink(&mut self.slots);
-        self.spare_queues.trim(drop)
+        self.spare_queues.trim(drop);
     }
 
     pub(super) fn add(&mut self, fd: OwnedFd, bytes_are_likely: bool) -> u32 {

@@ -27,16 +27,13 @@ impl<T> Spares<T> {
         }
     }
 
-    /// Passes on those that nobody has needed since the last call, and says whether there were any
-    /// at all.
-    pub fn trim(&mut self, release: impl FnMut(T)) -> bool {
-        let had_any = !self.items.is_empty();
+    /// Passes on those that nobody has needed since the last call.
+    pub fn trim(&mut self, release: impl FnMut(T)) {
         self.items.drain(..self.untouched).for_each(release);
         self.untouched = self.items.len();
         if self.items.is_empty() {
             self.items = Vec::new();
         }
-        had_any
     }
 }
 
@@ -54,16 +51,15 @@ mod tests {
     fn only_what_was_not_needed_for_a_whole_period_is_released() {
         let (mut spares, mut released) = (Spares::new(), Vec::new());
         (0..9).for_each(|item| spares.give(item, 4));
-        assert!(spares.trim(|item| released.push(item)));
+        spares.trim(|item| released.push(item));
         assert!(released.is_empty());
 
         let item = spares.take().unwrap();
         spares.give(item, 4);
-        assert!(spares.trim(|item| released.push(item)));
+        spares.trim(|item| released.push(item));
         assert_eq!(released, [0, 1, 2]);
 
-        assert!(spares.trim(|item| released.push(item)));
+        spares.trim(|item| released.push(item));
         assert_eq!(released, [0, 1, 2, 3]);
-        assert!(!spares.trim(drop));
     }
 }

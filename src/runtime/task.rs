@@ -32,15 +32,15 @@ pub(super) fn take_activity() -> bool {
     RAN.take()
 }
 
-pub(super) fn trim_spares() -> bool {
+pub(super) fn trim_spares() {
     with_workers(|Workers { all, idle }| {
         super::shrink(all);
         idle.trim(|id| {
             let worker = &mut all[id as usize];
             worker.is_dismissed = true;
             super::wake(&worker.waker);
-        })
-    })
+        });
+    });
 }
 
 type Job = Recycled<dyn Future<Output = ()>>;

@@ -5,16 +5,12 @@ use std::time::Duration;
 use crate::proxy::ShardContext;
 use crate::runtime::{self, now, sleep_until};
 
-/// Never wakes a shard that has nothing left to give back.
 pub(super) async fn run(context: &'static ShardContext) {
     loop {
-        runtime::next_turn().await;
-        let mut had_spares = true;
-        while had_spares {
-            sleep_until(now() + PERIOD).await;
-            had_spares = context.trim_spares() | runtime::trim_spares();
-            mimalloc::collect(true);
-        }
+        sleep_until(now() + PERIOD).await;
+        context.trim_spares();
+        runtime::trim_spares();
+        mimalloc::collect(true);
     }
 }
 
