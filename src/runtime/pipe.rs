@@ -2,7 +2,7 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
 use super::Buffer;
@@ -32,7 +32,16 @@ impl Pipe {
 
     /// Gives a non-blocking socket what it has room for.
     pub(super) fn pour(&mut self, socket: BorrowedFd<'_>) -> Result<()> {
-        self.held -= splice(&self.exit, None, socket, None, self.held, SpliceFlags::NONBLOCK)?;
+        let all = self.held;
+        while self.held > 0 {
+            match splice(&self.exit, None, socket, None, self.held, SpliceFlags::NONBLOCK) {
+                Ok(0) => break,
+                Ok(count) => self.held -= count,
+                // A splice that meets a reset halfway gives its count, and swallows the error.
+                Err(Errno::PIPE) if self.held < all => return Err(Errno::CONNRESET),
+                Err(error) => return Err(error),
+            }
+        }
         Ok(())
     }
 
