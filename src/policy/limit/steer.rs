@@ -38,8 +38,10 @@ pub struct Steer {
     rounds: u32,
     /// Rounds in a row with no queueing at the backends.
     clear_rounds: u32,
-    /// Rounds in a row that call for shedding.
+    /// Rounds that call for shedding, less those that do not, since the backlog grew long.
     overloaded_rounds: u32,
+    /// The traffic since then.
+    standing: Flow,
     recent: Flow,
     /// For how long the limit has had no backlog to mind.
     quiet: f64,
@@ -183,20 +185,30 @@ impl Steer {
         let is_flooded = pressure.rate() > FLOOD * self.throughput.max(self.fair_throughput);
         // With a few costly requests, the workers can be full while the quartile shows nothing.
         let has_room = self.limit > self.throughput * base.mean();
+        // But a flood that is only the usual traffic was made by the limit.
+        let is_unusual = pressure.rate() > FLOOD * base.throughput;
         let is_saturated = SATURATED.contains(&self.excess)
-            || (is_flooded && has_room && self.excess < SATURATED.end);
+            || (is_flooded && is_unusual && has_room && self.excess < SATURATED.end);
+        let is_long = pressure.queued / self.throughput > patience;
+        self.standing.add(flow);
+        // In a short round, one response more than there were arrivals looks like clearing.
+        let stands = [flow, self.standing].iter().any(|it| it.arrived >= STANDS * it.finished);
         let is_overloaded = is_saturated
             && base.minds(flow)
             && self.throughput.max(flow.throughput()) > KEPT * self.fair_throughput
-            && (is_flooded || flow.arrived >= 0.95 * flow.finished)
-            && pressure.queued / self.throughput > patience;
+            && (is_flooded || stands)
+            && is_long;
         if is_overloaded {
             self.overloaded_rounds += 1;
         } else if !is_flooded {
-            self.overloaded_rounds = 0;
+            self.overloaded_rounds =
+                if is_long { self.overloaded_rounds.saturating_sub(1) } else { 0 };
         }
         if self.overloaded_rounds >= if is_flooded { ROUNDS_IF_FLOODED } else { ROUNDS_IF_MILD } {
             (self.is_shedding, self.overloaded_rounds) = (true, 0);
+        }
+        if self.is_shedding || !is_long {
+            self.standing = Flow::default();
         }
     }
 
@@ -263,6 +275,7 @@ const FOLLOWED: f64 = 0.8;
 const HOPELESS: f64 = 6.0;
 /// Arrivals over throughput.
 const FLOOD: f64 = 1.5;
+const STANDS: f64 = 0.95;
 const ROUNDS_IF_FLOODED: u32 = 2;
 const ROUNDS_IF_MILD: u32 = 5;
 /// With less than this share of the trial's throughput, the limit itself is the bottleneck.

@@ -8,13 +8,17 @@ use super::round::{Flow, Reading};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Watch {
     raised: Option<Raised>,
+    /// The last round had far more arrivals than responses.
+    had_surge: bool,
 }
 
 impl Watch {
     /// After a trial at `low` has cleared the load of blame, only a clear further rise is news.
     pub fn after_trial(low: f64) -> Self {
         let from = low * RISE_AFTER_TRIAL / RISE;
-        Self { raised: Some(Raised { from, since: Flow::default(), is_cleared: true }) }
+        let raised =
+            Raised { from, since: Flow::default(), is_cleared: true, follows_surge: false };
+        Self { raised: Some(raised), had_surge: false }
     }
 
     /// `patience` is the backlog that may stand.
@@ -22,8 +26,9 @@ impl Watch {
         let (low, excess) = (reading.low, base.excess(reading.low));
         let (flow, delay) = (reading.flow, low - base.low);
         let matters = !base.is_near_free() || delay > patience / 4.0;
-        let is_flooded =
-            flow.arrived > FLOOD * flow.finished && flow.throughput() > base.throughput;
+        let is_surge = flow.arrived > FLOOD * flow.finished;
+        let follows_surge = std::mem::replace(&mut self.had_surge, is_surge) || is_surge;
+        let is_flooded = is_surge && flow.throughput() > base.throughput;
         if is_flooded
             && matters
             && excess > RAISED
@@ -31,15 +36,15 @@ impl Watch {
         {
             return Sign::Overload(flow);
         }
-        let anew = Raised { from: low, since: Flow::default(), is_cleared: false };
+        let anew = Raised { from: low, since: Flow::default(), is_cleared: false, follows_surge };
         let Some(raised) = self.raised.as_mut().filter(|_| excess > RAISED) else {
             self.raised = (excess > RAISED).then_some(anew);
             return Sign::None;
         };
         raised.since.add(reading.flow);
-        let Raised { from, since, is_cleared } = *raised;
+        let Raised { from, since, is_cleared, follows_surge } = *raised;
 
-        let is_rising = low > RISE * from && since.arrived > since.finished;
+        let is_rising = low > RISE * from && (follows_surge || since.arrived > since.finished);
         if is_rising
             && matters
             && base.minds(since)
@@ -88,6 +93,8 @@ struct Raised {
     from: f64,
     since: Flow,
     is_cleared: bool,
+    /// The backlog came all at once, before latency showed it.
+    follows_surge: bool,
 }
 
 /// As multiples of the baseline's unit.
