@@ -24,6 +24,8 @@ pub struct Ask {
     pub idempotent: bool,
     /// GET, HEAD or OPTIONS.
     pub safe: bool,
+    /// [`Local::sent`](super::Local::sent) will say when an attempt has sent all of it.
+    pub has_body: bool,
     /// A tunnel, a TCP connection or a stream.
     pub long_lived: bool,
     pub hash: Option<u64>,
@@ -45,6 +47,7 @@ impl Ask {
             deadline: Time::NEVER,
             idempotent: false,
             safe: false,
+            has_body: false,
             long_lived: false,
             hash: None,
             affinity: None,

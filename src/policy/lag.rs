@@ -60,11 +60,21 @@ impl LagGuard {
     }
 }
 
-/// The part of a measured latency that the backend is answerable for. The shard's own delay is
-/// in it twice: before the request left, and before the response was seen.
-#[inline]
-pub fn discount(latency: Duration, lag: Duration) -> Duration {
-    if lag < MEASURABLE { latency } else { latency.saturating_sub(lag.saturating_mul(2)) }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Latency {
+    pub gross: Duration,
+    /// The part that the backend is answerable for. Where the lag varies, it can be far too little.
+    pub net: Duration,
+}
+
+impl Latency {
+    /// The shard's own delay is in it twice: before the request left, and before the response was
+    /// seen.
+    #[inline]
+    pub fn new(gross: Duration, lag: Duration) -> Self {
+        let own = if lag < MEASURABLE { Duration::ZERO } else { lag.saturating_mul(2) };
+        Self { gross, net: gross.saturating_sub(own) }
+    }
 }
 
 const MEASURABLE: Duration = Duration::from_millis(1);

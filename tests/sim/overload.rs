@@ -105,6 +105,43 @@ fn beside_long_polls() {
 }
 
 #[test]
+fn of_requests_with_bodies() {
+    Surge { upload: Some(0.002), ..Surge::PLAIN }.holds(Goal::PLAIN, &[1, 8]);
+}
+
+#[test]
+fn beside_uploads_that_stall() {
+    // A few slow responses make the limit wait for seconds before it stops counting a request.
+    let backend = Behaviour::taking(0.04).workers(16).polls(0.005, 3.0);
+    for layout in Layout::sweep(&[1, 8]) {
+        let mut world = World::new(Layout { backends: 1, ..layout }, "");
+        world.all_behave(backend);
+        world.offer(Traffic::poisson(200.0, 0.0..2.0));
+        world.offer(Traffic::poisson(1200.0, 2.0..12.0));
+        let stalling = Traffic::poisson(1000.0, 7.0..12.0);
+        world.offer(Traffic { upload: Some(f64::INFINITY), patience: 5.0, ..stalling });
+        let records = world.finish();
+        assert!(world.figure("goodput", records.useful_workers(8.5..11.5) / 16.0) > 0.85);
+        assert!(world.figure("p99", records.between(7.0..11.5).latency(0.99)) < 0.16);
+    }
+}
+
+#[test]
+fn of_one_worker_by_clients_that_come_at_once() {
+    for starvation in [0.0, 0.001, 0.008] {
+        for layout in Layout::sweep(&[1, 2]) {
+            let mut world = World::new(Layout { backends: 1, ..layout }, "");
+            world.starvation = starvation;
+            world.all_behave(Behaviour::taking(0.015).workers(1));
+            world.offer(Traffic::closed_loop(1, 0.0..0.6));
+            world.offer(Traffic::closed_loop(60, 0.6..10.0));
+            world.finish();
+            assert!(!world.times_of("limit_shedding").is_empty(), "starved by {starvation} s");
+        }
+    }
+}
+
+#[test]
 fn the_least_important_are_shed_first() {
     for layout in Layout::sweep(&[1, 8]) {
         let mut world = World::new(layout, "");
@@ -252,6 +289,7 @@ struct Surge {
     grace: f64,
     critical: f64,
     patience: f64,
+    upload: Option<f64>,
     spread: Spread,
     /// Each one's part of the traffic.
     balancers: &'static [f64],
@@ -266,6 +304,7 @@ impl Surge {
         grace: 3.0,
         critical: 0.2,
         patience: 2.0,
+        upload: None,
         spread: Spread::Even,
         balancers: &[1.0],
     };
@@ -279,8 +318,8 @@ impl Surge {
                 4.0 * self.backend.capacity() * part / self.balancers.iter().sum::<f64>();
             let mut offer = |load: f64, during, criticality: Criticality| {
                 let traffic = Traffic::poisson(load * capacity, during).of(criticality);
-                let (patience, spread, balancer) = (self.patience, self.spread, Some(balancer));
-                world.offer(Traffic { patience, spread, balancer, ..traffic });
+                let (Self { patience, upload, spread, .. }, balancer) = (*self, Some(balancer));
+                world.offer(Traffic { patience, upload, spread, balancer, ..traffic });
             };
             offer(0.5, 0.0..self.calm, Normal);
             offer(self.times * self.critical, surge.clone(), Critical);

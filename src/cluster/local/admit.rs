@@ -68,6 +68,9 @@ impl Local {
     /// The request's body has all been sent, so the backend's time to answer starts now.
     pub fn sent(&mut self, attempt: &mut Attempt, now: Time) {
         self.balance.sent(&mut attempt.lease, now);
+        if let Some((gate, slot)) = &mut attempt.slot {
+            self.lanes.touch(*gate).gate.uploaded(slot, now);
+        }
         attempt.sent = now;
         attempt.deadline = self.per_try_deadline(attempt.lane, now);
     }
@@ -197,11 +200,12 @@ impl Local {
                 }
             }
         }
+        let has_body = call.ask.has_body;
         Ok(Attempt {
             lease,
             sent: now,
             deadline: self.per_try_deadline(call.lane, now),
-            slot: call.gate.map(|gate| (gate, self.lanes.touch(gate).gate.dispatch(now))),
+            slot: call.gate.map(|gate| (gate, self.lanes.touch(gate).gate.dispatch(has_body, now))),
             lane: call.lane,
             purpose,
             credited: None,

@@ -1,7 +1,5 @@
 //! What an attempt's outcome means, and whether another follows.
 
-use std::time::Duration;
-
 use rand::Rng;
 
 use super::{Local, NO_ROUTE};
@@ -9,8 +7,9 @@ use crate::balance::Outcome as Blame;
 use crate::cluster::call::{MOST_TRIED, Purpose, Stage};
 use crate::cluster::setup::Rules;
 use crate::cluster::{Attempt, Call, Outcome, Verdict};
+use crate::policy::lag::Latency;
 use crate::policy::limit::Ending;
-use crate::policy::{lag, retry};
+use crate::policy::retry;
 use crate::time::Time;
 
 impl Local {
@@ -26,19 +25,20 @@ impl Local {
         now: Time,
         rng: &mut impl Rng,
     ) -> Verdict {
-        let elapsed = now - attempt.sent;
-        let latency = lag::discount(elapsed, call.ask.lag);
+        let latency = Latency::new(now - attempt.sent, call.ask.lag);
         let lane = self.lanes.touch(call.lane);
         let blame = match outcome {
             // The time went on our own event loop.
-            Outcome::TimedOut | Outcome::ConnectFailed if latency < elapsed / 2 => Blame::Ignored,
+            Outcome::TimedOut | Outcome::ConnectFailed if latency.net < latency.gross / 2 => {
+                Blame::Ignored
+            }
             _ => blame(outcome, &lane.rules),
         };
         let is_response = matches!(outcome, Outcome::Response { .. } | Outcome::Connected);
         lane.counts.responses += u64::from(is_response);
-        lane.counts.response_micros += u64::from(is_response) * latency.as_micros() as u64;
+        lane.counts.response_micros += u64::from(is_response) * latency.net.as_micros() as u64;
         if is_response && blame != Blame::Failure {
-            lane.fastest.record(elapsed, now);
+            lane.fastest.record(latency.gross, now);
         }
         self.balance.record(&mut attempt.lease, blame, now);
         self.measure(attempt, outcome, blame, latency, now);
@@ -66,7 +66,7 @@ impl Local {
     /// trailers, or that the body was cut short.
     #[inline]
     pub fn release(&mut self, mut attempt: Attempt, late: Option<Outcome>, now: Time) {
-        self.measure(&mut attempt, Outcome::Abandoned, Blame::Ignored, Duration::ZERO, now);
+        self.measure(&mut attempt, Outcome::Abandoned, Blame::Ignored, Latency::default(), now);
         if let Some(outcome) = late {
             let lane = self.lanes.touch(attempt.lane);
             let blame = blame(outcome, &lane.rules);
@@ -93,7 +93,7 @@ impl Local {
         attempt: &mut Attempt,
         outcome: Outcome,
         blame: Blame,
-        latency: Duration,
+        latency: Latency,
         now: Time,
     ) {
         let Some((index, slot)) = attempt.slot.take() else { return };

@@ -9,6 +9,7 @@ use super::slots::{Cohort, Slots};
 use super::{Order, Share, Summary};
 use crate::http::Criticality;
 use crate::policy::ORDER_LIFETIME;
+use crate::policy::lag::Latency;
 use crate::policy::queue::{Ticket, WaitQueue};
 use crate::time::Time;
 
@@ -18,6 +19,9 @@ pub struct Gate {
     share: Option<Share>,
     expires: Time,
     slots: Slots,
+    /// Of attempts whose bodies are still coming. One keeps its slot only as long as a usual
+    /// request does, so that clients that stall cannot use up the limit.
+    uploads: Slots,
     /// Slots given to waiting requests that have not run yet.
     promised: u32,
     /// Use above the share, in slots held for one latency. It makes a share of 0.3 work.
@@ -86,18 +90,28 @@ impl Gate {
 
     /// Takes a slot whether or not there is room: retries, which the budget bounds, do not queue.
     #[inline]
-    pub fn dispatch(&mut self, now: Time) -> Slot {
+    pub fn dispatch(&mut self, is_uploading: bool, now: Time) -> Slot {
         self.accrue(now);
-        let cohort = self.slots.take();
-        self.answerable = self.slots.held();
-        self.summary.sent += 1;
-        Slot { cohort, round: self.summary.round }
+        let cohort = self.slots_of(is_uploading).take();
+        self.answerable = self.held();
+        self.summary.sent += u32::from(!is_uploading);
+        Slot { cohort, round: self.summary.round, is_uploading }
+    }
+
+    /// The backend has all of the request, which counts again if it had given its slot back.
+    #[inline]
+    pub fn uploaded(&mut self, slot: &mut Slot, now: Time) {
+        if slot.is_uploading {
+            self.accrue(now);
+            self.uploads.free(slot.cohort);
+            *slot = self.dispatch(false, now);
+        }
     }
 
     #[inline]
     pub fn finish(&mut self, slot: Slot, ending: Ending, now: Time) {
         self.accrue(now);
-        self.slots.free(slot.cohort);
+        self.slots_of(slot.is_uploading).free(slot.cohort);
         let summary = &mut self.summary;
         match ending {
             Ending::Served(_) | Ending::Failed => summary.finished += 1,
@@ -107,14 +121,15 @@ impl Gate {
             }
             Ending::Unsent => {}
         }
-        summary.ended += u32::from(slot.round == summary.round);
+        summary.ended += u32::from(slot.round == summary.round && !slot.is_uploading);
         let (Ending::Served(latency) | Ending::TimedOut(latency)) = ending else { return };
         if slot.round == summary.round {
-            summary.latencies.record(latency);
+            summary.latencies.record(latency.net);
+            summary.gross_latencies.record(latency.gross);
         }
-        if latency < LONG_POLL {
-            summary.slowest = summary.slowest.max(latency);
-            summary.total_latency += latency;
+        if latency.net < LONG_POLL {
+            summary.slowest = summary.slowest.max(latency.net);
+            summary.total_latency += latency.net;
         }
     }
 
@@ -145,19 +160,18 @@ impl Gate {
         Some((start + width * rng.random::<f64>()).fract())
     }
 
-    #[inline]
-    pub fn is_limiting(&self) -> bool {
-        self.share.is_some()
-    }
-
     pub fn is_active(&self) -> bool {
-        self.slots.held() > 0 || !self.queue.is_empty() || self.reported_queue
+        self.held() > 0 || !self.queue.is_empty() || self.reported_queue
     }
 
     pub fn report(&mut self, now: Time, wake: impl FnMut(u32)) -> Option<Summary> {
         self.accrue(now);
-        self.slots.close_cohort(now);
-        self.slots.park(now - self.share.map_or(PARK_UNLIMITED, |share| share.park_after));
+        let ages = |share: Share| [share.park_after, Duration::from_secs_f64(share.latency)];
+        let ages = self.share.map_or([PARK_UNLIMITED; 2], ages);
+        for (slots, age) in [&mut self.slots, &mut self.uploads].into_iter().zip(ages) {
+            slots.close_cohort(now);
+            slots.park(now - age);
+        }
         self.serve(now, wake);
 
         let next = Summary { round: self.summary.round, ..Summary::default() };
@@ -193,7 +207,7 @@ impl Gate {
         if let Some(Share { round, .. }) = share.filter(|it| it.round != self.summary.round) {
             self.summary.round = round;
             (self.summary.sent, self.summary.ended) = (0, 0);
-            self.summary.latencies = Default::default();
+            (self.summary.latencies, self.summary.gross_latencies) = Default::default();
         }
         (self.share, self.expires) = (share, now + ORDER_LIFETIME);
         self.serve(now, wake);
@@ -204,13 +218,23 @@ impl Gate {
     }
 
     fn used(&self) -> f64 {
-        f64::from(self.slots.held() + self.promised)
+        f64::from(self.held() + self.promised)
+    }
+
+    #[inline]
+    fn held(&self) -> u32 {
+        self.slots.held() + self.uploads.held()
+    }
+
+    #[inline]
+    fn slots_of(&mut self, is_uploading: bool) -> &mut Slots {
+        if is_uploading { &mut self.uploads } else { &mut self.slots }
     }
 
     #[inline]
     fn accrue(&mut self, now: Time) {
         let Some(share) = &self.share else { return };
-        let excess = f64::from(self.slots.held().min(self.answerable)) - share.slots;
+        let excess = f64::from(self.held().min(self.answerable)) - share.slots;
         let latencies = (now - mem::replace(&mut self.stamp, now)).as_secs_f64() / share.latency;
         // Old debt fades, or a shard with a small share would be locked out for seconds.
         let faded = (self.debt - 1.0).max(0.0) * (latencies / DEBT_FADES).min(1.0);
@@ -231,10 +255,10 @@ pub enum Admission {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    Served(Duration),
+    Served(Latency),
     /// How fast a failure comes says nothing about queueing.
     Failed,
-    TimedOut(Duration),
+    TimedOut(Latency),
     Abandoned,
     /// It never reached a backend.
     Unsent,
@@ -245,6 +269,7 @@ pub enum Ending {
 pub struct Slot {
     cohort: Cohort,
     round: u32,
+    is_uploading: bool,
 }
 
 /// Slots that a request may borrow beyond the share.

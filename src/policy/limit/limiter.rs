@@ -51,7 +51,7 @@ impl Limiter {
 
     pub fn absorb(&mut self, shard: usize, summary: &Summary, now: Time) {
         if self.is_idle(now) {
-            self.round.restart(self.limit().is_some(), now);
+            self.restart_round(now);
         }
         self.heard = Some(now);
         self.round.absorb(summary);
@@ -77,7 +77,7 @@ impl Limiter {
         };
         if let Some(phase) = next {
             self.phase = phase;
-            self.round.restart(self.limit().is_some(), now);
+            self.restart_round(now);
         }
         if let (Some(limit), Some(base)) = (self.limit(), self.baseline) {
             self.divide(limit, &base, now);
@@ -116,6 +116,14 @@ impl Limiter {
 
     fn limit(&self) -> Option<f64> {
         { self.phase }.limit_mut().copied()
+    }
+
+    fn no_load(&self) -> f64 {
+        self.baseline.map_or(0.0, |base| base.low)
+    }
+
+    fn restart_round(&mut self, now: Time) {
+        self.round.restart(self.limit().is_some(), self.no_load(), now);
     }
 
     fn is_idle(&self, now: Time) -> bool {
@@ -209,7 +217,6 @@ impl Limiter {
     }
 
     fn describe(&self, before: &Phase) -> Change {
-        let no_load = self.baseline.map_or(0.0, |base| base.low);
         let reason = match (before, &self.phase) {
             (Phase::Release(_), Phase::Watch(_)) => {
                 "the backends are slow, not saturated, so the limit is lifted".into()
@@ -217,7 +224,7 @@ impl Limiter {
             (_, Phase::Watch(_)) => "the limit is no longer needed, and is lifted".into(),
             (_, Phase::Trial(_)) => format!(
                 "latency has risen from {:.1} to {:.1} ms; queueing requests to see whether load is the cause",
-                no_load * 1e3,
+                self.no_load() * 1e3,
                 self.latest.low * 1e3
             ),
             (_, Phase::Steer(steer)) if steer.is_shedding => format!(

@@ -37,6 +37,8 @@ pub struct Summary {
     sent: u32,
     ended: u32,
     latencies: Samples,
+    /// The same, with the shard's own lag left in.
+    gross_latencies: Samples,
     /// These two are of all responses but long polls, whichever round they belong to.
     slowest: Duration,
     total_latency: Duration,

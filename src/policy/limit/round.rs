@@ -10,7 +10,10 @@ pub struct Round {
     started: Time,
     /// Under a limit, only the requests sent during the round are measured.
     limited: bool,
+    /// The no-load latency, or 0 until it is known.
+    no_load: f64,
     latencies: Vec<f64>,
+    gross_latencies: Vec<f64>,
     sent: f64,
     measured: f64,
     ended: f64,
@@ -21,12 +24,24 @@ pub struct Round {
 
 impl Round {
     /// Starts the next round. Without a limit they share a number, so no shard need be told.
-    pub fn restart(&mut self, limited: bool, now: Time) {
-        let mut latencies = std::mem::take(&mut self.latencies);
-        latencies.clear();
+    pub fn restart(&mut self, limited: bool, no_load: f64, now: Time) {
+        let [latencies, gross_latencies] =
+            [&mut self.latencies, &mut self.gross_latencies].map(|samples| {
+                samples.clear();
+                std::mem::take(samples)
+            });
         let slowest = if self.limited { self.slowest / 2.0 } else { 0.0 };
         let number = self.number.wrapping_add(u32::from(limited));
-        *self = Self { number, started: now, limited, latencies, slowest, ..Self::default() };
+        *self = Self {
+            number,
+            started: now,
+            limited,
+            no_load,
+            latencies,
+            gross_latencies,
+            slowest,
+            ..Self::default()
+        };
     }
 
     pub fn absorb(&mut self, summary: &Summary) {
@@ -47,6 +62,7 @@ impl Round {
         self.measured += f64::from(summary.latencies.seen());
         if self.latencies.len() < MOST_SAMPLES {
             self.latencies.extend(summary.latencies.seconds());
+            self.gross_latencies.extend(summary.gross_latencies.seconds());
         }
     }
 
@@ -73,9 +89,12 @@ impl Round {
             return None;
         }
         let share = if is_overdue { 0.25 } else { 0.25 * (1.0 + unanswered / self.measured) };
+        // A shard's lag may explain a rise, but is no proof that the backends have got faster.
+        let least = quantile(&mut self.gross_latencies, share).min(self.no_load);
+        let total: f64 = self.latencies.iter().sum();
         Some(Reading {
-            low: quantile(&mut self.latencies, share),
-            mean: self.latencies.iter().sum::<f64>() / self.latencies.len() as f64,
+            low: quantile(&mut self.latencies, share).max(least),
+            mean: (total / self.latencies.len() as f64).max(least),
             samples: self.latencies.len() as f64,
             flow: self.flow(now),
         })
@@ -135,3 +154,29 @@ const MOST_UNANSWERED: f64 = 0.75;
 /// A multiple of the slowest response.
 const OVERDUE: f64 = 4.0;
 const MOST_SAMPLES: usize = 2048;
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// What a round reads where the no-load latency is 40 ms.
+    fn low(net_millis: u64, gross_millis: u64) -> f64 {
+        let (mut round, mut summary) = (Round::default(), Summary::default());
+        for _ in 0..32 {
+            summary.latencies.record(Duration::from_millis(net_millis));
+            summary.gross_latencies.record(Duration::from_millis(gross_millis));
+        }
+        round.restart(false, 0.04, Time::ZERO);
+        round.absorb(&summary);
+        round.read(0.0, Time::ZERO + Duration::from_secs(1)).unwrap().low
+    }
+
+    #[test]
+    fn lag_explains_a_rise_but_never_shows_a_fall() {
+        assert_eq!(low(50, 300), 0.05);
+        assert_eq!(low(0, 300), 0.04);
+        assert_eq!(low(0, 30), 0.03);
+    }
+}

@@ -177,6 +177,7 @@ impl World {
         backend.busy += usize::from(job.takes_worker);
         let crowding = (backend.busy as f64 / backend.behaviour.workers as f64).max(1.0);
         let done = self.now + Duration::from_secs_f64(job.work * crowding);
+        let done = done + self.wait_for_core();
         self.schedule(done, Happening::WorkDone { backend: index, job });
     }
 }

@@ -161,7 +161,7 @@ impl World {
 
     fn post(&mut self, place: Where, message: Happening) {
         let delay = self.balancers[place.balancer].message_delay * self.rng.random::<f64>();
-        let arrives = self.now + Duration::from_secs_f64(delay);
+        let arrives = self.now + Duration::from_secs_f64(delay) + self.wait_for_core();
         let shard = self.shard(place);
         shard.last_message = shard.last_message.max(arrives);
         let arrives = shard.last_message;

@@ -26,6 +26,7 @@ pub(super) enum What {
     Begin,
     Wake,
     Hedge { beside: u32 },
+    Uploaded { attempt: u32 },
     Answer { attempt: u32, outcome: Outcome, work: f64 },
     HangUp,
 }
@@ -63,12 +64,14 @@ impl World {
 
     /// Something comes in over the network, and waits its turn on the shard's core.
     pub(super) fn reach_shard(&mut self, id: usize, what: What) {
+        let (wait, last_wait) = (self.wait_for_core(), self.wait_for_core());
         let Some(exchange) = &mut self.exchanges[id] else { return };
         let shard = &mut self.balancers[exchange.place.balancer].shards[exchange.place.shard];
         let arrives = self.now + NETWORK;
-        let at = shard.busy_until.max(arrives);
+        let at = if shard.busy_until > arrives { shard.busy_until } else { arrives + wait };
         shard.busy_until = at + Duration::from_secs_f64(self.request_cost / 2.0);
-        exchange.lag = at - arrives;
+        // A shard takes the lesser of two delays for its lag.
+        exchange.lag = (at - arrives).min(if wait.is_zero() { Duration::MAX } else { last_wait });
         self.schedule(at, Happening::Request { id, what });
     }
 
@@ -91,6 +94,7 @@ impl World {
         let mut call = exchange.call.take().unwrap_or_else(|| self.begin(id, &exchange));
         let local = &mut self.balancers[place.balancer].shards[place.shard].local;
         let mut started = None;
+        let mut uploaded = None;
         let mut end = None;
         let mut wants_step = false;
         match what {
@@ -100,6 +104,12 @@ impl World {
                 started = local.hedge(&mut call, self.now, &mut self.rng);
             }
             What::Hedge { .. } => {}
+            What::Uploaded { attempt } => {
+                if let Some(run) = exchange.running.iter_mut().find(|run| run.0 == attempt) {
+                    local.sent(&mut run.2, self.now);
+                    uploaded = Some((run.1, attempt));
+                }
+            }
             What::Answer { attempt, outcome, work } => {
                 if let Some(index) = exchange.running.iter().position(|run| run.0 == attempt) {
                     let (_, backend, mut attempt) = exchange.running.swap_remove(index);
@@ -133,6 +143,9 @@ impl World {
         if let Some(attempt) = started {
             self.start(id, attempt, hedges_at);
         }
+        if let Some((backend, attempt)) = uploaded {
+            self.send_to_backend(backend, id, attempt);
+        }
         self.remind(id, wakes_at, What::Wake);
         if let Some(end) = end {
             self.close(id, end);
@@ -147,6 +160,7 @@ impl World {
             deadline: exchange.deadline,
             idempotent,
             safe: idempotent,
+            has_body: self.traffic[exchange.traffic].upload.is_some(),
             hash: record.key.map(|key| xxhash_rust::xxh3::xxh3_64(&key.to_le_bytes())),
             client: record.client,
             lag: exchange.lag,
@@ -162,13 +176,16 @@ impl World {
         let backend = Backend::index_of(&local.backend(attempt.backend()).unwrap().address);
         let (number, times_out) =
             (self.records[id].attempts, attempt.deadline().min(exchange.deadline));
+        let upload = self.traffic[exchange.traffic].upload;
         self.records[id].attempts += 1;
         exchange.running.push((number, backend, attempt));
 
         let timeout = What::Answer { attempt: number, outcome: Outcome::TimedOut, work: 0.0 };
         self.remind(id, times_out, timeout);
         self.remind(id, hedges_at.unwrap_or(Time::NEVER), What::Hedge { beside: number });
-        self.send_to_backend(backend, id, number);
+        let Some(upload) = upload else { return self.send_to_backend(backend, id, number) };
+        let ends = self.now.after(Duration::try_from_secs_f64(upload).ok());
+        self.remind(id, ends, What::Uploaded { attempt: number });
     }
 
     fn remind(&mut self, id: usize, at: Time, what: What) {

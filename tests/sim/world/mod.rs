@@ -20,8 +20,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use shardgate::cluster::{Merged, Report, Status, View};
 use shardgate::event::Event;
 use shardgate::time::Time;
@@ -61,6 +61,8 @@ pub struct World {
     pub events: Vec<(f64, usize, Event)>,
     /// A shard's CPU time per request. A shard that has none to spare lags.
     pub request_cost: f64,
+    /// How long a thread waits for a core on average, as on a machine that has other work.
+    pub starvation: f64,
     now: Time,
     rng: SmallRng,
     agenda: BinaryHeap<Reverse<(Time, u64, usize)>>,
@@ -83,6 +85,7 @@ impl World {
             balancers: Vec::new(),
             events: Vec::new(),
             request_cost: 0.0,
+            starvation: 0.0,
             now: START,
             rng: SmallRng::seed_from_u64(layout.seed),
             agenda: BinaryHeap::new(),
@@ -167,6 +170,13 @@ impl World {
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         println!("{test}: {shards} shards, seed {seed}: {name} = {value:.4}");
         value
+    }
+
+    fn wait_for_core(&mut self) -> Duration {
+        if self.starvation == 0.0 {
+            return Duration::ZERO;
+        }
+        Duration::from_secs_f64(-(1.0 - self.rng.random::<f64>()).ln() * self.starvation)
     }
 
     fn schedule(&mut self, at: Time, happening: Happening) {

@@ -16,6 +16,8 @@ pub struct Traffic {
     pub route: usize,
     pub criticality: Criticality,
     pub idempotent: bool,
+    /// How long its body takes to come, if it has one.
+    pub upload: Option<f64>,
     /// After this long the client hangs up.
     pub patience: f64,
     /// The route's timeout.
@@ -37,6 +39,7 @@ impl Traffic {
             route: 0,
             criticality: Criticality::Normal,
             idempotent: true,
+            upload: None,
             patience: f64::INFINITY,
             timeout: f64::INFINITY,
             clients: 0..1,
@@ -112,6 +115,8 @@ impl World {
     pub(super) fn send_again(&mut self, traffic: usize, client: u32, gap: f64) {
         if self.seconds() + gap < self.traffic[traffic].during.end {
             let at = self.now + Duration::from_secs_f64(gap);
+            let is_closed = matches!(self.traffic[traffic].shape, Shape::Closed { .. });
+            let at = if is_closed { at + self.wait_for_core() } else { at };
             self.schedule(at, Happening::Arrival { traffic, client });
         }
     }
