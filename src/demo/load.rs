@@ -28,18 +28,22 @@ impl Load {
         self.0.send_modify(|order| order.rate = rate);
     }
 
-    /// Tallies the requests that are sent from now until the next call. The future is ready when
+    /// Tallies the requests that are sent from now until the future is awaited. It is ready when
     /// each of them has ended.
-    pub(super) fn tally(&self) -> impl Future<Output = Tally> + use<> {
+    pub(super) fn tally(&self) -> impl Future<Output = Tally> {
         let (samples, mut received) = mpsc::channel(MOST_OUTSTANDING);
         self.0.send_modify(|order| order.samples = Some(samples));
-        crate::control::finished(tokio::spawn(async move {
+        let counting = tokio::spawn(async move {
             let mut tally = Tally::default();
             while let Some(sample) = received.recv().await {
                 tally.add(sample);
             }
             tally
-        }))
+        });
+        async move {
+            self.0.send_modify(|order| order.samples = None);
+            crate::control::finished(counting).await
+        }
     }
 }
 

@@ -6,7 +6,6 @@ mod load;
 mod script;
 mod tally;
 
-use std::mem;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -60,12 +59,13 @@ impl Demo {
     ) -> anyhow::Result<()> {
         self.open().await?;
         let mut told = self.control.journal().recent().last().map_or(0, |entry| entry.id);
-        let (mut before, mut tallying) = (self.fleet().await?, self.load.tally());
         for act in &ACTS {
+            let before = self.fleet().await?;
             for &(backend, condition) in act.changes {
                 self.afflict(before.port(backend), condition).await?;
             }
             self.load.set_rate(act.rate);
+            let tallying = self.load.tally();
             tell(News::Began(act))?;
 
             let (began, length) = (Instant::now(), act.length.mul_f64(self.length));
@@ -83,10 +83,9 @@ impl Demo {
                 entries.into_iter().map(News::Event).try_for_each(&mut tell)?;
             }
             let length = began.elapsed();
-            let tally = mem::replace(&mut tallying, self.load.tally()).await;
+            let tally = tallying.await;
             let retries = now.cluster.counts.retries.saturating_sub(before.cluster.counts.retries);
             tell(News::Ended(Box::new(Outcome { act, length, tally, retries })))?;
-            before = now;
         }
         self.load.set_rate(USUAL_RATE);
         Ok(())
