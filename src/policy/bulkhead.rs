@@ -91,10 +91,6 @@ impl Bulkhead {
         self.pending > self.allowed(now) - self.allowed(now) / 4
     }
 
-    pub fn pending(&self) -> u32 {
-        self.pending
-    }
-
     pub fn report(&mut self, now: Time) -> Usage {
         if now >= self.second_ends {
             self.answered = [0, self.answered[0]];

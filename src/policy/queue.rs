@@ -33,11 +33,6 @@ impl WaitQueue {
         true
     }
 
-    /// The oldest of the most important.
-    pub fn first(&self) -> Option<u32> {
-        self.tokens().next()
-    }
-
     /// Takes one of the most important: the newest if `newest_first` says so, else the oldest.
     pub fn pop(&mut self, newest_first: impl Fn(Criticality) -> bool) -> Option<u32> {
         let waiter = Criticality::ALL.into_iter().find_map(|criticality| {

@@ -254,6 +254,7 @@ pub struct Want<'a> {
     pub first_draw: Option<f64>,
 }
 
+#[cfg(test)]
 impl Want<'_> {
     pub fn new(route: RouteId) -> Self {
         Self { route, hash: None, affinity: None, tried: &[], long_lived: false, first_draw: None }

@@ -21,7 +21,6 @@ use crate::time::Time;
 pub struct DueCheck {
     pub ticket: Ticket,
     pub backend: Arc<Backend>,
-    pub check: Arc<HealthCheck>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,9 +53,9 @@ impl Merged {
     pub fn pop_check(&mut self, now: Time) -> Option<DueCheck> {
         while self.next_check() <= now {
             let Reverse((_, ticket)) = self.schedule.due.pop()?;
-            if let Some(check) = self.check_for(ticket) {
+            if self.check_for(ticket).is_some() {
                 let backend = Arc::clone(&self.members[ticket.id].backend);
-                return Some(DueCheck { ticket, backend, check });
+                return Some(DueCheck { ticket, backend });
             }
         }
         None

@@ -78,11 +78,6 @@ impl Merged {
         }
     }
 
-    /// How many backends are given new work.
-    pub fn serving(&self) -> usize {
-        self.outbox.layout().map_or(0, |layout| layout.lanes[0].roster.members.len())
-    }
-
     fn backend_status(&self, member: &Member, now: Time) -> BackendStatus {
         let warmth = health::warmth(member.warm_at, self.setup.slow_start, now);
         let (state, reason) = match self.exclusion(member, now) {

@@ -62,10 +62,6 @@ impl Local {
         self.setup = setup;
     }
 
-    pub fn setup(&self) -> &Arc<Setup> {
-        &self.setup
-    }
-
     #[inline]
     pub fn backend(&self, id: BackendId) -> Option<&Arc<Backend>> {
         self.balance.backend(id)

@@ -149,7 +149,7 @@ impl Lane {
         })
     }
 
-    fn circuit_event(&self, Transition { to, reason, .. }: Transition) -> Event {
+    fn circuit_event(&self, Transition { to, reason }: Transition) -> Event {
         let (severity, kind, state) = match to {
             breaker::State::Open => (Severity::Warning, "circuit_open", "open"),
             breaker::State::HalfOpen => (Severity::Info, "circuit_half_open", "half-open"),

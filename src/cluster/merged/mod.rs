@@ -70,10 +70,6 @@ impl Merged {
         self.wall_origin = since_unix_epoch.saturating_sub(now - Time::ZERO);
     }
 
-    pub fn setup(&self) -> &Arc<Setup> {
-        &self.setup
-    }
-
     pub fn balance(&self) -> &balance::Merged {
         &self.balance
     }

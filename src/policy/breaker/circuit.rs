@@ -200,13 +200,12 @@ impl Circuit {
     }
 
     fn enter(&mut self, phase: Phase, reason: impl Into<String>) -> Transition {
-        let from = self.state();
         self.phase = phase;
         self.order.epoch = self.order.epoch.wrapping_add(1);
         self.window.clear();
         self.due.clear();
         self.wanting_permits.clear();
-        Transition { from, to: self.state(), reason: reason.into() }
+        Transition { to: self.state(), reason: reason.into() }
     }
 }
 
@@ -235,7 +234,6 @@ impl State {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transition {
-    pub from: State,
     pub to: State,
     pub reason: String,
 }
