@@ -49,7 +49,7 @@ pub struct Route {
     pub split: OneOrMany<Share>,
     /// With `split`: requests with the same key stay on the same side.
     pub sticky: OneOrMany<RequestKey>,
-    /// The cluster to use while the chosen one has no usable backend.
+    /// The cluster to use when the chosen one cannot be reached, or its breaker is open.
     pub fallback: Option<String>,
     /// Sends the client elsewhere.
     pub redirect: Option<Redirect>,
