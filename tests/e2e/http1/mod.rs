@@ -6,7 +6,7 @@ mod connections;
 mod crowds;
 mod fields;
 mod framing;
-mod large;
+pub mod large;
 mod limits;
 mod mutations;
 mod peers;

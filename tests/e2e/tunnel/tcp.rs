@@ -1,9 +1,10 @@
 use std::collections::HashSet;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::thread;
 use std::time::Duration;
 
 use super::*;
+use crate::http1::large::with_reno;
 use crate::http1::{A_MOMENT, streaming, wait_for_close_reason, wait_until_nothing_is_in_flight};
 use crate::tls::{SITE_CERTIFICATE, Site};
 
@@ -91,6 +92,46 @@ fn a_reset_that_a_write_meets_first_is_not_passed_on_as_a_clean_end() {
     let (mut client, server) = (proxy.connect(), backend.accept());
     streaming::reset_unnoticed(server, || _ = client.send("more"));
     assert_reset(&mut client);
+}
+
+#[test]
+fn a_reset_in_the_middle_of_a_splice_is_not_passed_on_as_a_clean_end() {
+    with_reno(|| {
+        let backend = Backend::raw(|mut server| {
+            let mut bytes = vec![0; 3 << 20];
+            server.read_exact(&mut bytes).unwrap();
+            server.reset();
+        });
+        let (proxy, bytes) = (tcp_proxy(&[&backend], "", ""), pattern(1 << 20));
+        for _ in 0..200 {
+            let mut client = proxy.connect();
+            let error = std::iter::repeat_with(|| client.write_all(&bytes)).find_map(Result::err);
+            // After a FIN, it would be a broken pipe.
+            assert_eq!(error.unwrap().kind(), ErrorKind::ConnectionReset);
+        }
+    });
+}
+
+#[test]
+fn spliced_tunnels_keep_their_bytes_apart_and_end_with_a_half_close() {
+    with_reno(|| {
+        let backend = greeter('a');
+        let proxy = tcp_proxy(&[&backend], "", "");
+        thread::scope(|scope| {
+            for shift in 0..4 {
+                let mut client = proxy.connect();
+                scope.spawn(move || {
+                    assert_eq!(greeting(&mut client), 'a');
+                    let bytes = &pattern(20 << 20)[shift..];
+                    let mut upload = Connection::from_socket(client.socket().try_clone().unwrap());
+                    thread::scope(|scope| {
+                        scope.spawn(|| upload.send(bytes).finish_sending());
+                        assert!(client.read_until_closed() == bytes);
+                    });
+                });
+            }
+        });
+    });
 }
 
 #[test]
