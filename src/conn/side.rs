@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 
 use super::{Fault, Trailers};
 use crate::http::Response;
-use crate::runtime::{Buffer, Socket};
+use crate::runtime::{Buffer, Gauge, Socket};
 use crate::time::Time;
 
 /// A source of one body and a sink for the other. A message whose `body` is `BodySize::None` ends
@@ -58,6 +58,9 @@ pub trait Downstream: Side {
 
     /// Ready once the client has given up on the exchange.
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<Fault>;
+
+    /// Of the client's connection.
+    fn gauge(&mut self) -> Gauge;
 }
 
 /// Part of a body. Only the last may be empty.

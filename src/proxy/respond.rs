@@ -1,14 +1,14 @@
 //! Gives the client the response that an attempt has won.
 
 use std::future::poll_fn;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use super::dispatch::Order;
 use super::forward::Attempts;
 use super::relay::{Pump, Relay};
 use super::reply::Replier;
-use super::room::Room;
+use super::room::{Room, is_reading};
 use super::summary::Summary;
 use super::{Exchange, Failure};
 use crate::cluster::Outcome;
@@ -94,7 +94,13 @@ pub(super) async fn finish<D: Downstream>(
         let awaits_client =
             !is_tunnel && (awaits_reader || relay.needs_upload && leg.awaits_upload());
         let holds = awaits_client.then(|| Room::Backend(call.cluster.id));
-        pace.poll(holds, upload.bytes + relay.download.bytes, cx).map(|()| Err(Failure::Displaced))
+        let unread = if awaits_reader { down.buffered() as u64 } else { 0 };
+        ready!(pace.poll(holds, (upload.bytes + relay.download.bytes).saturating_sub(unread), cx));
+        if awaits_reader && is_reading(down, relay.download.bytes, relay.began) {
+            pace.pardon(Room::Backend(call.cluster.id), cx);
+            return Poll::Pending;
+        }
+        Poll::Ready(Err(Failure::Displaced))
     })
     .await;
 

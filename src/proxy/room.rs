@@ -9,6 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use crate::conn::Downstream;
 use crate::id::ClusterId;
 use crate::runtime::{self, now};
 use crate::time::Time;
@@ -159,6 +160,23 @@ impl Pace {
         self.since = now().min(self.since + Duration::from_millis(moved));
         self.wait.poll(holds, self.since, cx)
     }
+
+    /// Starts the wait afresh instead of giving way. Whoever claimed the room asks again.
+    pub(super) fn pardon(&mut self, holds: Room, cx: &Context<'_>) {
+        self.since = now();
+        let _ = self.wait.poll(holds, self.since, cx);
+    }
+}
+
+/// Whether a client only seems to have stopped reading a body, of which it was handed `bytes` since
+/// it `began`. Full buffers hide its reads, and a player reads in bursts.
+#[cold]
+pub(super) fn is_reading(client: &mut impl Downstream, bytes: u64, began: Time) -> bool {
+    let gauge = client.gauge();
+    let delivered = bytes.saturating_sub((client.buffered() + gauge.undelivered()) as u64);
+    let earned = began + Duration::from_millis(delivered / BURST_BYTES_PER_MILLISECOND);
+    now() < earned.min(client.last_progress() + LONGEST_PAUSE)
+        || gauge.last_drained().is_some_and(|drained| now() < drained + GRACE)
 }
 
 struct Listing {
@@ -221,5 +239,9 @@ thread_local! {
 
 /// A shorter wait may be no more than a round trip.
 const GRACE: Duration = Duration::from_secs(1);
+/// A reader that keeps this average may pause. One that never reads earns about a [`GRACE`] by what
+/// its kernel takes in.
+const BURST_BYTES_PER_MILLISECOND: u64 = 128;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// After the last claim.
 const LISTED_FOR: Duration = Duration::from_secs(30);

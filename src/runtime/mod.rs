@@ -40,7 +40,7 @@ pub use listener::Listener;
 pub use mailbox::{Mailbox, Receiver, SendError, Sender, mailbox};
 pub use recycled::Recycled;
 pub use ring::Features;
-pub use socket::Socket;
+pub use socket::{Gauge, Socket};
 pub use spares::Spares;
 pub use task::{spawn, take_panics, wake_all};
 pub use timer::{Timer, sleep_until, until};

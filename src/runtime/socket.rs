@@ -86,6 +86,11 @@ impl Socket {
     }
 
     #[inline]
+    pub fn gauge(&self) -> Gauge {
+        Gauge { index: self.index, not_send: PhantomData }
+    }
+
+    #[inline]
     pub fn send(&mut self, buffer: Buffer) {
         with_driver(|driver| driver.sockets.send(self.index, buffer));
     }
@@ -168,6 +173,26 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         with_driver(|driver| driver.sockets.close(self.index, &mut driver.ring));
+    }
+}
+
+/// A look at a socket that another task may own. It means nothing once that is dropped.
+#[derive(Clone, Copy)]
+pub struct Gauge {
+    index: u32,
+    not_send: PhantomData<*const ()>,
+}
+
+impl Gauge {
+    /// When the peer last took bytes, if more wait in our queue. The kernel has to be asked, as it
+    /// takes nothing from the queue until a third of its own megabytes has gone.
+    pub fn last_drained(self) -> Option<Time> {
+        with_driver(|driver| driver.sockets.last_drained(self.index))
+    }
+
+    /// The bytes that the kernel has taken and the peer has not.
+    pub fn undelivered(self) -> usize {
+        with_driver(|driver| driver.sockets.undelivered(self.index))
     }
 }
 

@@ -229,6 +229,30 @@ impl SocketTable {
         }
     }
 
+    /// As [`Gauge::last_drained`](super::Gauge::last_drained).
+    pub(super) fn last_drained(&self, index: u32) -> Option<Time> {
+        let fd = self.slots.get(index as usize).filter(|slot| slot.queued() > 0)?.fd.as_raw_fd();
+        let mut size = size_of::<libc::tcp_info>() as libc::socklen_t;
+        // SAFETY: all zeros is a valid value, and the kernel writes at most `size` bytes to it.
+        let info = unsafe {
+            let mut info: libc::tcp_info = std::mem::zeroed();
+            let place = (&raw mut info).cast();
+            (libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &raw mut size) == 0)
+                .then_some(info)?
+        };
+        Some(now() - Duration::from_millis(info.tcpi_last_data_sent.into()))
+    }
+
+    /// As [`Gauge::undelivered`](super::Gauge::undelivered).
+    pub(super) fn undelivered(&self, index: u32) -> usize {
+        let mut count: libc::c_int = 0;
+        if let Some(slot) = self.slots.get(index as usize) {
+            // SAFETY: the kernel writes one integer, or nothing if it fails.
+            unsafe { libc::ioctl(slot.fd.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
+        }
+        count as usize
+    }
+
     /// Gives up the descriptor, if the kernel is doing nothing with it and nothing is unread.
     pub(super) fn detach(&mut self, index: u32) -> Option<OwnedFd> {
         let slot = self.slot(index);

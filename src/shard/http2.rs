@@ -26,6 +26,7 @@ pub(super) async fn serve(mut connection: Connection) {
         head: entrance.routing().0.plan.limits,
         streams: entrance.setting(|listener| listener.max_streams.get()),
     };
+    let is_displaced = Cell::new(false);
     let settings = || {
         entrance.setting(|listener| ServerSettings {
             head_timeout: listener.head_timeout.get(),
@@ -33,6 +34,7 @@ pub(super) async fn serve(mut connection: Connection) {
             body_timeout: listener.body_timeout.get(),
             is_closing: entrance.is_closing.get(),
             last_call: entrance.last_call.get(),
+            is_displaced: is_displaced.get(),
         })
     };
     let idle_since = Cell::new(Time::NEVER);
@@ -53,7 +55,10 @@ pub(super) async fn serve(mut connection: Connection) {
                 return served;
             }
             idle_since.update(|since| since.min(now()));
-            wait.poll(Room::Socket, idle_since.get(), cx).map(|()| Close::ConnectionLimit)
+            ready!(wait.poll(Room::Socket, idle_since.get(), cx));
+            // Its GOAWAY tells the client that a request now on its way may be sent again.
+            is_displaced.set(true);
+            serving.as_mut().poll(cx)
         })
         .await
     };

@@ -9,7 +9,7 @@ use crate::conn::side::side_by_field;
 use crate::conn::{Downstream, Fault, Side, Stream};
 use crate::http::h1::{BodyDecoder, HeadParser, Persistence, write_response};
 use crate::http::{BodySize, HeadLimits, Method, Name, Request, Response, Version};
-use crate::runtime::{Buffer, Timer, now};
+use crate::runtime::{Buffer, Gauge, Timer, now};
 use crate::time::Time;
 
 pub struct Server<'a> {
@@ -197,6 +197,10 @@ impl Downstream for Server<'_> {
             }
         }
         Poll::Pending
+    }
+
+    fn gauge(&mut self) -> Gauge {
+        self.wire.stream().socket().gauge()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::conn::{Downstream, Fault, Stream};
 use crate::http::h2::{Code, Limits, Role};
 use crate::http::{Request, Response};
 use crate::metrics::Close;
-use crate::runtime::{Timer, now};
+use crate::runtime::{Gauge, Timer, now};
 use crate::time::Time;
 
 /// Read anew at each turn, so that a reload or a shutdown reaches open connections.
@@ -26,6 +26,8 @@ pub struct ServerSettings {
     /// The connection is to end once it has had a request, or at `last_call`.
     pub is_closing: bool,
     pub last_call: Time,
+    /// It has to give way to another, and ends now.
+    pub is_displaced: bool,
 }
 
 /// Hands each request to `start` until the connection ends, and says why it did. Our last words
@@ -45,7 +47,7 @@ pub async fn serve(
             if let Err(failure) = pumped {
                 return Poll::Ready(reason(failure, owner.0.borrow().connection.open_streams()));
             }
-            while let Some(server) = Server::accept(&owner.0) {
+            while let Some(server) = Server::accept(&owner.0, stream.socket().gauge()) {
                 lifetime.has_served = true;
                 start(server);
             }
@@ -66,6 +68,7 @@ pub async fn serve(
 /// One request, from its head on.
 pub struct Server {
     channel: Channel,
+    gauge: Gauge,
 }
 
 impl Server {
@@ -76,9 +79,9 @@ impl Server {
     }
 
     #[inline]
-    fn accept(shared: &Handle) -> Option<Self> {
+    fn accept(shared: &Handle, gauge: Gauge) -> Option<Self> {
         let key = shared.borrow_mut().connection.accept()?;
-        Some(Self { channel: Channel::new(Rc::clone(shared), key) })
+        Some(Self { channel: Channel::new(Rc::clone(shared), key), gauge })
     }
 }
 
@@ -94,6 +97,10 @@ impl Downstream for Server {
     fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<Fault> {
         let broken = self.channel.shared().connection.broken(self.channel.key);
         broken.map_or_else(|| self.channel.pending(cx), |broken| Poll::Ready(broken.into()))
+    }
+
+    fn gauge(&mut self) -> Gauge {
+        self.gauge
     }
 }
 
@@ -114,6 +121,9 @@ impl Lifetime {
         stream: &Stream,
         settings: ServerSettings,
     ) -> Result<Time, Close> {
+        if settings.is_displaced {
+            return Err(Close::ConnectionLimit);
+        }
         let connection = &mut shared.connection;
         let mut next = Time::NEVER;
         let mut is_due = |deadline: Time| {

@@ -5,7 +5,7 @@ use std::thread;
 
 use super::streaming::{ok_of, post_of};
 use super::*;
-use crate::http2::peer::Peer;
+use crate::http2::peer::{Frame, NO_ERROR, Peer};
 
 #[test]
 fn the_slowest_upload_gives_way_at_each_cap_of_a_cluster() {
@@ -79,6 +79,39 @@ fn a_client_that_does_not_read_gives_way_and_quiet_streams_do_not() {
 }
 
 #[test]
+fn a_reader_that_is_steady_or_pauses_after_a_burst_does_not_give_way() {
+    let backend = Backend::raw(|mut server| {
+        server.read_head();
+        server.send(ok_of(1 << 30));
+        while server.write_all(&[0; 1 << 16]).is_ok() {}
+    });
+    let habits = [(1 << 16, 20_000), (4 << 20, 0)];
+    for (is_http2, (burst, sip)) in
+        [false, true].into_iter().flat_map(|it| habits.map(|habit| (it, habit)))
+    {
+        let proxy = forgiving(&backend, "", "max_connections = 1\nconnect_timeout = '3s'");
+        let mut reader = if is_http2 {
+            let mut peer = Peer::client(&proxy);
+            peer.get(1, "/");
+            peer.grant(1, 1 << 30);
+            peer.connection
+        } else {
+            let mut client = proxy.connect();
+            client.send(GET);
+            client
+        };
+        reader.socket().set_recv_buffer_size(1 << 16).unwrap();
+        reader.read_bytes(burst);
+        let mut queued = proxy.connect();
+        queued.send(GET);
+        while queued.is_silent_for(A_MOMENT / 2) {
+            reader.read_bytes(sip);
+        }
+        queued.read_head().expect(503);
+    }
+}
+
+#[test]
 fn a_stalled_http2_stream_gives_way_and_its_connection_lives_on() {
     let backend = Backend::named("ok");
     let proxy = forgiving(&backend, "", "max_pending = 1");
@@ -119,6 +152,7 @@ fn at_the_descriptor_cap_the_longest_idle_or_stalled_make_room() {
             Some(client)
         }));
     }
+    assert_eq!(http2.next(0), Frame::GoAway { last: 0, code: NO_ERROR });
     for client in oldest.iter_mut().chain([&mut http2.connection, &mut handshake, &mut crowd[0]]) {
         client.read_until_closed();
     }
