@@ -4,7 +4,6 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use redis::{IntoConnectionInfo, RedisResult, TlsCertificates};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use schemars::JsonSchema;
@@ -61,33 +60,20 @@ pub struct Store {
 }
 
 impl Store {
-    /// Reads its secrets and authorities, and checks them. Connects to nothing.
+    /// Reads its secrets and authorities.
     pub fn access(&self, name: &str) -> Result<StoreAccess, Problem> {
         let fail =
             |key, message: String| Problem::new(KeyPath::new("stores").key(name).key(key), message);
         let url = self.url.reveal().map_err(|cause| fail("url", cause))?;
-        // The library's message might quote the URL, and so the password.
-        let is_url = url.starts_with("redis://") || url.starts_with("rediss://");
-        if !is_url || url.contains('#') || url.as_str().into_connection_info().is_err() {
-            return Err(fail("url", "this is not a Redis URL".into()).help(
-                "write redis://[[user]:password@]host[:port][/database], or rediss:// for TLS, \
-                 and percent-encode any punctuation in the password",
-            ));
-        }
-        if self.ca.is_some() && !url.starts_with("rediss://") {
-            return Err(fail("ca", "`ca` needs a rediss:// URL".into()));
-        }
         let password = self.password.as_ref().map(Secret::reveal).transpose();
         let authorities = self.ca.as_ref().map(read_authorities).transpose();
-        let access = StoreAccess {
+        Ok(StoreAccess {
             url,
             password: password.map_err(|cause| fail("password", cause))?,
             authorities: authorities.map_err(|cause| fail("ca", cause))?,
             prefix: self.prefix.clone(),
             timeout: self.timeout.get(),
-        };
-        access.client().map_err(|error| fail("ca", error.to_string()))?;
-        Ok(access)
+        })
     }
 
     fn default_prefix() -> String {
@@ -102,28 +88,11 @@ impl Store {
 /// A store with its secrets read. A reload reconnects only if this has changed.
 #[derive(Clone, PartialEq, Eq)]
 pub struct StoreAccess {
-    url: String,
-    password: Option<String>,
-    authorities: Option<Vec<u8>>,
+    pub url: String,
+    pub password: Option<String>,
+    pub authorities: Option<Vec<u8>>,
     pub prefix: String,
     pub timeout: Duration,
-}
-
-impl StoreAccess {
-    pub fn client(&self) -> RedisResult<redis::Client> {
-        let mut server = self.url.as_str().into_connection_info()?;
-        if let Some(password) = &self.password {
-            let settings = server.redis_settings().clone().set_password(password);
-            server = server.set_redis_settings(settings);
-        }
-        match self.authorities.clone() {
-            None => redis::Client::open(server),
-            root_cert => redis::Client::build_with_tls(
-                server,
-                TlsCertificates { client_tls: None, root_cert },
-            ),
-        }
-    }
 }
 
 impl fmt::Debug for StoreAccess {
@@ -132,7 +101,7 @@ impl fmt::Debug for StoreAccess {
     }
 }
 
-pub(super) fn read_authorities(path: &InputFile) -> Result<Vec<u8>, String> {
+pub fn read_authorities(path: &InputFile) -> Result<Vec<u8>, String> {
     let name = path.display();
     let pem = std::fs::read(&**path).map_err(|error| format!("cannot read {name}: {error}"))?;
     CertificateDer::from_pem_slice(&pem).map_err(|_| format!("{name} holds no PEM certificate"))?;

@@ -279,10 +279,6 @@ fn a_secret_is_trimmed_and_never_shown() {
     assert!(token.reveal().unwrap_err().contains("cannot read the file"));
     std::fs::write(directory.path().join("token"), "\u{feff}hunter2\r\n").unwrap();
     assert_eq!(token.reveal().unwrap(), "hunter2");
-
-    let config = load("[stores.a]\nurl = 'http://:hunter2@a'");
-    let problem = config.stores["a"].access("a").unwrap_err();
-    assert!(!format!("{config:?} {problem}").contains("hunter2"));
 }
 
 #[test]

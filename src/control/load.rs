@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::machine;
 use super::names::Names;
 use super::sockets::{Purpose, Role};
+use super::{clients, machine};
 use crate::config::{Config, KeyPath, Problem, Reference, Secret, Source};
 use crate::shard::Plan;
 
@@ -116,6 +116,7 @@ impl Draft {
             })?;
         let resources = previous.map_or_else(|| machine::resources(&config), |plan| plan.resources);
         let plan = Plan::build(Arc::new(config), resources, previous)
+            .and_then(|plan| clients::check(&plan).map(|()| plan))
             .map_err(|problem| source.explain(&problem))?;
         let at = Timestamp::now();
         warnings.extend(plan.certificates().filter_map(|expiry| expiry.problem(at)));

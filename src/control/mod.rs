@@ -2,6 +2,7 @@
 //! shards report. It runs on a single-threaded tokio runtime; heavy steps go to blocking threads.
 
 mod action;
+pub mod clients;
 mod handover;
 mod journal;
 mod lifecycle;

@@ -188,7 +188,6 @@ impl Plan {
                 let (index, _, cluster) = previous.config.clusters.get_full(name)?;
                 Some((cluster, &previous.clusters[index]))
             });
-            cluster.autoscale.iter().try_for_each(|autoscale| autoscale.check_access(name))?;
             let at = KeyPath::cluster(name).key("tls");
             let tls = cluster.tls.get().map(|tls| ClientConfigs::load(tls, &at, &mut system_roots));
             let tls = tls.transpose()?;

@@ -19,7 +19,7 @@ pub use self::driver::*;
 pub use self::metric::*;
 pub use self::policy::*;
 pub use self::prometheus::*;
-use super::{Cluster, Delay, OneOrMany, OutputFile, Period, Problem, Ratio, Toggle};
+use super::{Cluster, Delay, OneOrMany, OutputFile, Period, Ratio, Toggle};
 
 /// Sets the number of instances. Of several policies, the largest answer wins.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -53,11 +53,6 @@ impl Autoscale {
     pub fn metrics(&self) -> impl Iterator<Item = &Metric> {
         let of_steps = self.steps.iter().map(|steps| &steps.metric);
         self.targets.iter().map(|target| &target.metric).chain(of_steps)
-    }
-
-    /// Reads the secrets and certificates that it names.
-    pub fn check_access(&self, cluster: &str) -> Result<(), Problem> {
-        self.prometheus.iter().try_for_each(|server| server.access(cluster).map(drop))
     }
 
     pub fn history_file(&self, cluster: &str) -> Option<PathBuf> {

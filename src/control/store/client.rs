@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::StoreAccess;
 use crate::control::status::StoreStatus;
-use crate::control::{Journal, lock};
+use crate::control::{Journal, clients, lock};
 use crate::event::{Event, Severity};
 use crate::policy::rate_limit::{Grant, Link, Rate};
 use crate::runtime::read_clock;
@@ -49,7 +49,7 @@ impl Client {
         let settings = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(self.access.timeout.max(CONNECT_TIMEOUT)))
             .set_response_timeout(Some(self.access.timeout));
-        let client = self.access.client()?;
+        let client = clients::redis(&self.access)?;
         let mut connection = client.get_multiplexed_async_connection_with_config(&settings).await?;
         self.probe(&mut connection).await?;
         Ok(connection)

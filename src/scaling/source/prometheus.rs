@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::config::Secret;
 use crate::config::autoscale::{self, Nature};
+use crate::control::clients;
 
 pub(super) struct Prometheus {
     client: reqwest::Client,
@@ -14,7 +15,8 @@ pub(super) struct Prometheus {
 
 impl Prometheus {
     pub(super) fn new(server: &autoscale::Prometheus, cluster: &str) -> Result<Self, String> {
-        let (client, endpoint) = server.access(cluster).map_err(|problem| problem.to_string())?;
+        let (client, endpoint) =
+            clients::prometheus(server, cluster).map_err(|problem| problem.to_string())?;
         Ok(Self { client, endpoint, token: server.token.clone() })
     }
 

@@ -9,7 +9,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, FromRedisValue, Value, cmd, from_redis_value_ref};
 
 use crate::config::autoscale::Queue;
-use crate::control::lock;
+use crate::control::{clients, lock};
 use crate::scaling::Setup;
 
 /// Connections by store. One is put back only after a reading that worked, so none is kept that
@@ -76,7 +76,7 @@ impl Stores {
 }
 
 async fn connect(name: &str, setup: &Setup) -> Result<MultiplexedConnection> {
-    let client = setup.stores.get(name).context("it is not configured yet")?.client()?;
+    let client = clients::redis(setup.stores.get(name).context("it is not configured yet")?)?;
     // The whole reading has a time limit.
     let patient =
         AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
