@@ -12,7 +12,6 @@ use io_uring::types::{TimeoutFlags, Timespec};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::operation::Operations;
-use super::pipe::Pipe;
 use super::provided::Provided;
 use super::ring::{Completion, Features, Kind, Ring};
 use super::socket_table::SocketTable;
@@ -86,10 +85,10 @@ impl Driver {
         let ring = Ring::new(features)?;
         let provided = (features == Features::Best).then(|| Provided::register(&ring.uring));
         // Splicing makes sockets non-blocking, and older rings would not wait on those.
-        let pipe = ring.can_stream().then(Pipe::new).and_then(Result::ok);
+        let can_splice = ring.can_stream();
         let driver = Self {
             ring,
-            sockets: SocketTable::new(provided.flatten(), pipe),
+            sockets: SocketTable::new(provided.flatten(), can_splice),
             operations: Operations::default(),
             timers: Timers::default(),
             alarms: Alarms::default(),

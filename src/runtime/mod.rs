@@ -15,7 +15,6 @@ mod listener;
 mod mailbox;
 mod operation;
 mod outgoing;
-mod pipe;
 mod provided;
 #[cfg(test)]
 mod quarantine;

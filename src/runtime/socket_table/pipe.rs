@@ -5,7 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 
-use super::Buffer;
+use crate::runtime::Buffer;
 
 /// One serves a whole shard, since whoever fills it empties it at once. The calls are direct:
 /// io_uring would hand each splice to a worker thread.
@@ -23,9 +23,12 @@ impl Pipe {
         Ok(Self { exit, entrance, held: 0 })
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.held == 0
+    }
+
     /// Takes what a non-blocking socket has now.
     pub(super) fn fill(&mut self, socket: BorrowedFd<'_>, most: usize) -> Result<usize> {
-        assert_eq!(self.held, 0, "one connection's bytes must never reach another");
         self.held = splice(socket, None, &self.entrance, None, most, SpliceFlags::NONBLOCK)?;
         Ok(self.held)
     }
@@ -52,8 +55,10 @@ impl Pipe {
             rest.reserve(self.held);
             rest.advance(self.held);
             let count = rustix::io::read(&self.exit, &mut *rest)?;
-            rest.truncate(count);
-            self.held -= count;
+            if count < self.held {
+                return Err(Errno::IO);
+            }
+            self.held = 0;
         }
         Ok(rest)
     }

@@ -3,19 +3,22 @@
 //! The table, not a future, owns the descriptor and the buffers, and frees them only after the
 //! last completion. Dropping a future cancels nothing.
 
+mod gauge;
+mod pipe;
+mod splice;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use io_uring::{opcode, types::Fd};
-use rustix::io::Errno;
 use slab::Slab;
 
+use self::pipe::Pipe;
 use super::driver::now;
 use super::incoming::{Incoming, Receiver};
 use super::outgoing::Outgoing;
-use super::pipe::Pipe;
 use super::provided::Provided;
 use super::ring::{Kind, Ring};
 use super::{Buffer, Spares};
@@ -27,12 +30,24 @@ pub(super) struct SocketTable {
     unsent: Vec<u32>,
     spare_queues: Spares<Box<Outgoing>>,
     provided: Option<Provided>,
-    pipe: Option<Pipe>,
+    can_splice: bool,
+    /// Not kept for good, since all of a user's pipes share a small allowance.
+    spare_pipe: Spares<Pipe>,
+    /// When to try again, after the kernel has refused one.
+    no_pipe_until: Time,
 }
 
 impl SocketTable {
-    pub(super) fn new(provided: Option<Provided>, pipe: Option<Pipe>) -> Self {
-        Self { slots: Slab::new(), unsent: Vec::new(), spare_queues: Spares::new(), provided, pipe }
+    pub(super) fn new(provided: Option<Provided>, can_splice: bool) -> Self {
+        Self {
+            slots: Slab::new(),
+            unsent: Vec::new(),
+            spare_queues: Spares::new(),
+            provided,
+            can_splice,
+            spare_pipe: Spares::new(),
+            no_pipe_until: Time::ZERO,
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -42,6 +57,7 @@ impl SocketTable {
     pub(super) fn trim_spares(&mut self) {
         super::shrink(&mut self.slots);
         self.spare_queues.trim(drop);
+        self.spare_pipe.trim(drop);
     }
 
     pub(super) fn add(&mut self, fd: OwnedFd, bytes_are_likely: bool) -> u32 {
@@ -125,61 +141,6 @@ impl SocketTable {
         outgoing.push(buffer);
     }
 
-    /// As [`Socket::plan_splice`](super::Socket::plan_splice).
-    pub(super) fn plan_splice(&mut self, from: u32, to: u32, size: u64) {
-        let pays = self.pipe.is_some()
-            && size >= LEAST_SPLICE
-            && (size >= LEAST_PACED_SPLICE || !self.slot(to).is_paced());
-        self.slot(from).incoming.set_spliced(pays);
-    }
-
-    /// As [`Socket::splice`](super::Socket::splice).
-    #[inline]
-    pub(super) fn splice(&mut self, from: u32, to: u32, wanted: u64) -> usize {
-        if let Some(most) = self.slot(from).incoming.offer_splice(wanted)
-            && self.slot(to).takes_splice()
-            && let Some(count) = self.cross(from, to, most)
-        {
-            self.slot(from).incoming.spliced(count, wanted);
-            return count;
-        }
-        0
-    }
-
-    /// `None` leaves an ordinary receive to find out why nothing came.
-    fn cross(&mut self, from: u32, to: u32, most: usize) -> Option<usize> {
-        let (source, sink) = self.slots.get2_mut(from as usize, to as usize)?;
-        let pipe = self.pipe.as_mut()?;
-        source.unblock().and_then(|()| sink.unblock()).ok()?;
-        let filled = pipe.fill(source.fd(), most);
-        if let Some(code) = filled.err().and_then(socket_error) {
-            source.incoming.fail(code);
-        }
-        let count = filled.ok().filter(|&count| count > 0)?;
-        (source.last_progress, sink.last_progress) = (now(), now());
-
-        let mut sent = sink.outgoing.as_mut().map_or(Ok(()), |it| it.send_ahead(sink.fd.as_fd()));
-        if sent.is_ok() && sink.queued() == 0 {
-            if let Some(emptied) = sink.outgoing.take() {
-                self.spare_queues.give(emptied, MAX_SPARE_QUEUES);
-            }
-            sent = pipe.pour(sink.fd());
-        }
-        let rest = pipe.empty();
-        if let Some(code) = sent
-            .err()
-            .and_then(socket_error)
-            .or(rest.as_ref().err().map(|it| it.raw_os_error() as u16))
-        {
-            (sink.send_error, sink.outgoing) = (Some(code), None);
-        }
-        match rest {
-            Ok(rest) => self.send(to, rest),
-            Err(_) => self.pipe = None,
-        }
-        Some(count)
-    }
-
     #[inline]
     pub(super) fn start_sends(&mut self, ring: &mut Ring) {
         for index in self.unsent.drain(..) {
@@ -227,30 +188,6 @@ impl SocketTable {
         if slot.is_dropped {
             self.close_if_quiet(index, ring);
         }
-    }
-
-    /// As [`Gauge::last_drained`](super::Gauge::last_drained).
-    pub(super) fn last_drained(&self, index: u32) -> Option<Time> {
-        let fd = self.slots.get(index as usize).filter(|slot| slot.queued() > 0)?.fd.as_raw_fd();
-        let mut size = size_of::<libc::tcp_info>() as libc::socklen_t;
-        // SAFETY: all zeros is a valid value, and the kernel writes at most `size` bytes to it.
-        let info = unsafe {
-            let mut info: libc::tcp_info = std::mem::zeroed();
-            let place = (&raw mut info).cast();
-            (libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, place, &raw mut size) == 0)
-                .then_some(info)?
-        };
-        Some(now() - Duration::from_millis(info.tcpi_last_data_sent.into()))
-    }
-
-    /// As [`Gauge::undelivered`](super::Gauge::undelivered).
-    pub(super) fn undelivered(&self, index: u32) -> usize {
-        let mut count: libc::c_int = 0;
-        if let Some(slot) = self.slots.get(index as usize) {
-            // SAFETY: the kernel writes one integer, or nothing if it fails.
-            unsafe { libc::ioctl(slot.fd.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
-        }
-        count as usize
     }
 
     /// Gives up the descriptor, if the kernel is doing nothing with it and nothing is unread.
@@ -342,42 +279,10 @@ impl Slot {
         }
     }
 
-    fn takes_splice(&self) -> bool {
-        let is_behind = |queue: &Outgoing| queue.is_sending() || queue.len() > MAX_SENT_AHEAD;
-        self.send_error.is_none() && !self.outgoing.as_deref().is_some_and(is_behind)
-    }
-
-    fn is_paced(&mut self) -> bool {
-        *self.is_paced.get_or_insert_with(|| {
-            rustix::net::sockopt::tcp_congestion(&self.fd).is_ok_and(|name| name.starts_with("bbr"))
-        })
-    }
-
-    /// A splice has no flag that keeps it from waiting for a socket.
-    fn unblock(&mut self) -> rustix::io::Result<()> {
-        if self.is_blocking {
-            rustix::io::ioctl_fionbio(&self.fd, true)?;
-            self.is_blocking = false;
-        }
-        Ok(())
-    }
-
     fn reset_on_close(&self) {
         // Failing leaves an ordinary close, and nothing better to try.
         let _ = rustix::net::sockopt::set_socket_linger(&self.fd, Some(Duration::ZERO));
     }
 }
 
-/// The kernel tells of a connection's failure only once. Other errors are the call's own.
-fn socket_error(error: Errno) -> Option<u16> {
-    let own = [Errno::AGAIN, Errno::INTR, Errno::INVAL, Errno::NOMEM, Errno::NOSYS, Errno::PERM];
-    (!own.contains(&error)).then_some(error.raw_os_error() as u16)
-}
-
-/// Below this, a copy costs no more.
-const LEAST_SPLICE: u64 = 64 << 10;
-/// A splice outruns BBR's pacing, whose timers then cost more than the copies of a shorter body.
-const LEAST_PACED_SPLICE: u64 = 4 << 20;
-/// A head and the start of its body. A longer queue shows a reader that has no room.
-const MAX_SENT_AHEAD: usize = 32 << 10;
 const MAX_SPARE_QUEUES: usize = 1024;
