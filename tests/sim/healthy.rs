@@ -98,12 +98,14 @@ fn a_benchmark_whose_connections_come_gradually_and_queue_for_seconds() {
 
 #[test]
 fn a_benchmark_that_saturates_the_shard() {
-    for layout in Layout::sweep(&[1]) {
-        let mut world = World::new(layout, "");
-        world.request_cost = 50e-6;
-        steady(&mut world, Behaviour::taking(0.0001), 500.0, 0.5);
-        world.offer(Traffic::closed_loop(9000, 0.5..3.0));
-        assert_eq!(world.finish().served(), 1.0);
+    for calm in [0.5, 0.0] {
+        for layout in Layout::sweep(&[1]) {
+            let mut world = World::new(layout, "");
+            world.request_cost = 50e-6;
+            steady(&mut world, Behaviour::taking(0.0001), 500.0, calm);
+            world.offer(Traffic::closed_loop(9000, calm..3.0));
+            assert_eq!(world.finish().served(), 1.0);
+        }
     }
 }
 

@@ -128,13 +128,13 @@ fn beside_uploads_that_stall() {
 
 #[test]
 fn of_one_worker_by_clients_that_come_at_once() {
-    for starvation in [0.0, 0.001, 0.008] {
+    for starvation in [0.0, 0.001, 0.008, 0.02] {
         for layout in Layout::sweep(&[1, 2]) {
             let mut world = World::new(Layout { backends: 1, ..layout }, "");
             world.starvation = starvation;
             world.all_behave(Behaviour::taking(0.015).workers(1));
             world.offer(Traffic::closed_loop(1, 0.0..0.6));
-            world.offer(Traffic::closed_loop(60, 0.6..10.0));
+            world.offer(Traffic::closed_loop(60, 0.6..15.0));
             world.finish();
             assert!(!world.times_of("limit_shedding").is_empty(), "starved by {starvation} s");
         }

@@ -8,6 +8,7 @@ use crate::config::ConcurrencyLimit;
 pub struct Baseline {
     /// The lower quartile of latency.
     pub low: f64,
+    doubt: f64,
     /// How far the mean lies above that quartile: much, where a few requests cost the most.
     pub spread: f64,
     pub throughput: f64,
@@ -20,6 +21,7 @@ impl Baseline {
     pub fn new(reading: &Reading) -> Self {
         Self {
             low: reading.low,
+            doubt: reading.doubt,
             spread: (reading.mean - reading.low).max(0.0),
             throughput: reading.flow.throughput(),
             limited_spread: 0.0,
@@ -36,6 +38,7 @@ impl Baseline {
         self.samples = (self.samples + reading.samples).min(MEMORY.max(8.0 * reading.samples));
         let (weight, seen) = (reading.samples / self.samples, Self::new(reading));
         self.low += (seen.low - self.low) * weight;
+        self.doubt += (seen.doubt - self.doubt) * weight;
         self.spread += (seen.spread - self.spread) * weight;
         self.throughput += (seen.throughput - self.throughput) * weight;
     }
@@ -44,6 +47,7 @@ impl Baseline {
     /// too, it shows the costly requests of a mix that was not seen while it was calm.
     pub fn learn_under_limit(&mut self, reading: &Reading, is_steady: bool) {
         self.low += (reading.low - self.low).min(0.0) / 4.0;
+        self.doubt += (reading.doubt - self.doubt) / 4.0;
         if !is_steady {
             return;
         }
@@ -61,13 +65,13 @@ impl Baseline {
 
     /// Latency has changed for reasons other than load.
     pub fn rebase(&mut self, reading: &Reading) {
-        self.low = reading.low;
+        (self.low, self.doubt) = (reading.low, reading.doubt);
         self.spread = self.spread.max(reading.mean - reading.low);
     }
 
     /// Thousands of busy connections to such a backend are a long queue, and a healthy one.
     pub fn is_near_free(&self) -> bool {
-        self.low < NEAR_FREE
+        self.low - self.doubt < NEAR_FREE
     }
 
     /// Whether a backlog with this traffic calls for action. Clients that wait for each answer

@@ -108,7 +108,7 @@ impl Limiter {
         Status {
             state: self.state(),
             limit: self.limit().map(|limit| limit.round() as u64),
-            no_load_seconds: self.baseline.map(|base| base.low),
+            no_load_seconds: self.no_load(),
             current_seconds: self.baseline.map(|_| self.latest.low),
             calm_mean_seconds: self.baseline.map(|base| base.mean()),
         }
@@ -118,8 +118,8 @@ impl Limiter {
         { self.phase }.limit_mut().copied()
     }
 
-    fn no_load(&self) -> f64 {
-        self.baseline.map_or(0.0, |base| base.low)
+    fn no_load(&self) -> Option<f64> {
+        self.baseline.map(|base| base.low)
     }
 
     fn restart_round(&mut self, now: Time) {
@@ -224,7 +224,7 @@ impl Limiter {
             (_, Phase::Watch(_)) => "the limit is no longer needed, and is lifted".into(),
             (_, Phase::Trial(_)) => format!(
                 "latency has risen from {:.1} to {:.1} ms; queueing requests to see whether load is the cause",
-                self.no_load() * 1e3,
+                self.no_load().unwrap_or(0.0) * 1e3,
                 self.latest.low * 1e3
             ),
             (_, Phase::Steer(steer)) if steer.is_shedding => format!(

@@ -10,8 +10,7 @@ pub struct Round {
     started: Time,
     /// Under a limit, only the requests sent during the round are measured.
     limited: bool,
-    /// The no-load latency, or 0 until it is known.
-    no_load: f64,
+    no_load: Option<f64>,
     latencies: Vec<f64>,
     gross_latencies: Vec<f64>,
     sent: f64,
@@ -24,7 +23,7 @@ pub struct Round {
 
 impl Round {
     /// Starts the next round. Without a limit they share a number, so no shard need be told.
-    pub fn restart(&mut self, limited: bool, no_load: f64, now: Time) {
+    pub fn restart(&mut self, limited: bool, no_load: Option<f64>, now: Time) {
         let [latencies, gross_latencies] =
             [&mut self.latencies, &mut self.gross_latencies].map(|samples| {
                 samples.clear();
@@ -90,13 +89,18 @@ impl Round {
         }
         let share = if is_overdue { 0.25 } else { 0.25 * (1.0 + unanswered / self.measured) };
         // A shard's lag may explain a rise, but is no proof that the backends have got faster.
-        let least = quantile(&mut self.gross_latencies, share).min(self.no_load);
+        // Until their speed is known, the fastest response stands for it.
+        let known = self.no_load.unwrap_or_else(|| quantile(&mut self.gross_latencies, 0.0));
+        let least = quantile(&mut self.gross_latencies, share).min(known);
         let total: f64 = self.latencies.iter().sum();
+        let (net, flow) = (quantile(&mut self.latencies, share), self.flow(now));
+        let is_busy = flow.arrival_rate().max(flow.throughput()) > BUSY;
         Some(Reading {
-            low: quantile(&mut self.latencies, share).max(least),
+            low: net.max(least),
+            doubt: if is_busy { (least - net).max(0.0) } else { 0.0 },
             mean: (total / self.latencies.len() as f64).max(least),
             samples: self.latencies.len() as f64,
-            flow: self.flow(now),
+            flow,
         })
     }
 }
@@ -106,6 +110,8 @@ impl Round {
 pub struct Reading {
     /// The lower quartile. A queue delays the fast requests too, while a change of mix does not.
     pub low: f64,
+    /// How much of `low` may be the lag of shards that are full of work.
+    pub doubt: f64,
     pub mean: f64,
     pub samples: f64,
     pub flow: Flow,
@@ -153,6 +159,8 @@ const FEWEST: f64 = 10.0;
 const MOST_UNANSWERED: f64 = 0.75;
 /// A multiple of the slowest response.
 const OVERDUE: f64 = 4.0;
+/// Requests per second. With fewer, a shard's lag is not of its own making.
+const BUSY: f64 = 2000.0;
 const MOST_SAMPLES: usize = 2048;
 
 #[cfg(test)]
@@ -160,23 +168,32 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::policy::limit::baseline::Baseline;
 
-    /// What a round reads where the no-load latency is 40 ms.
-    fn low(net_millis: u64, gross_millis: u64) -> f64 {
-        let (mut round, mut summary) = (Round::default(), Summary::default());
+    fn read(no_load: Option<f64>, rate: u32, net_millis: u64, gross_millis: u64) -> Reading {
+        let mut round = Round::default();
+        let mut summary = Summary { finished: rate, ..Summary::default() };
         for _ in 0..32 {
             summary.latencies.record(Duration::from_millis(net_millis));
             summary.gross_latencies.record(Duration::from_millis(gross_millis));
         }
-        round.restart(false, 0.04, Time::ZERO);
+        round.restart(false, no_load, Time::ZERO);
         round.absorb(&summary);
-        round.read(0.0, Time::ZERO + Duration::from_secs(1)).unwrap().low
+        round.read(0.0, Time::ZERO + Duration::from_secs(1)).unwrap()
     }
 
     #[test]
     fn lag_explains_a_rise_but_never_shows_a_fall() {
-        assert_eq!(low(50, 300), 0.05);
-        assert_eq!(low(0, 300), 0.04);
-        assert_eq!(low(0, 30), 0.03);
+        let low = |no_load, net, gross| read(no_load, 100, net, gross).low;
+        assert_eq!(low(Some(0.04), 50, 300), 0.05);
+        assert_eq!(low(Some(0.04), 0, 300), 0.04);
+        assert_eq!(low(Some(0.04), 0, 30), 0.03);
+        assert_eq!(low(None, 0, 30), 0.03);
+    }
+
+    #[test]
+    fn only_a_busy_shard_s_lag_can_hide_a_near_free_backend() {
+        let is_near_free = |rate| Baseline::new(&read(None, rate, 1, 30)).is_near_free();
+        assert!(is_near_free(20_000) && !is_near_free(100));
     }
 }
