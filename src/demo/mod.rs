@@ -70,11 +70,16 @@ impl Demo {
 
             let (began, length) = (Instant::now(), act.length.mul_f64(self.length));
             let mut now = self.fleet().await?;
-            while began.elapsed() < length || !now.gives(act.cue) && began.elapsed() < LONGEST_ACT {
+            while began.elapsed() < length
+                || !now.gives(act.cue, &before) && began.elapsed() < LONGEST_ACT
+            {
                 sleep(POLL).await;
                 let mut entries = self.control.journal().recent();
                 now = self.fleet().await?;
-                if act.cue == Cue::FleetGrew && now.gives(act.cue) && began.elapsed() >= length {
+                if act.cue == Cue::FleetGrew
+                    && now.gives(act.cue, &before)
+                    && began.elapsed() >= length
+                {
                     // The news of that belongs to the next act.
                     break;
                 }
@@ -145,13 +150,16 @@ struct Fleet {
 }
 
 impl Fleet {
-    fn gives(&self, cue: Cue) -> bool {
-        let ready = self.scaling.instances.iter().filter(|instance| instance.state == "ready");
+    fn gives(&self, cue: Cue, before: &Self) -> bool {
         match cue {
             Cue::None => true,
-            Cue::FleetGrew => ready.count() > FIRST_BACKENDS,
+            Cue::FleetGrew => self.ready() > before.ready(),
             Cue::Settled => self.scaling.pending == 0 && self.cluster.limit.is_none(),
         }
+    }
+
+    fn ready(&self) -> usize {
+        self.scaling.instances.iter().filter(|instance| instance.state == "ready").count()
     }
 
     /// How many backends can take something like their share.
