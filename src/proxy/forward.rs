@@ -205,8 +205,7 @@ impl<D: Downstream> Forward<'_, D> {
         let link = ready!(leg.poll_link(cx))?;
         if is_new {
             if time_left_until != Time::NEVER {
-                let for_head = time_left_until.min(per_try);
-                forwarding::pass_deadline(request, state.client_deadline, for_head, now());
+                forwarding::set_time_left(request, time_left_until.min(per_try) - now());
             }
             state.was_sent = true;
             link.send_head(request);

@@ -8,7 +8,6 @@ use rand::{Rng, RngExt};
 
 use crate::config::Network;
 use crate::http::{Criticality, Fields, Name, Request, grpc, list_items, parse_decimal};
-use crate::time::Time;
 
 /// Where a request really comes from.
 #[derive(Clone, Copy)]
@@ -83,15 +82,8 @@ pub(super) fn received_timeout(fields: &Fields) -> Option<Duration> {
     of_grpc.into_iter().chain(of_http.map(Duration::from_millis)).min()
 }
 
-/// Tells the backend the time left. It applies a `grpc-timeout` to the whole call, so that field
-/// carries only the caller's own deadline, and never ours `for_head`.
-pub(super) fn pass_deadline(request: &mut Request, of_caller: Time, for_head: Time, now: Time) {
+pub(super) fn set_time_left(request: &mut Request, left: Duration) {
     let is_grpc = request.fields.contains(Name::GrpcTimeout) || grpc::is_grpc(request);
-    let deadline = if is_grpc { of_caller } else { of_caller.min(for_head) };
-    if deadline == Time::NEVER {
-        return;
-    }
-    let left = deadline - now;
     request.fields.remove_all(&[Name::GrpcTimeout, Name::XRequestTimeoutMs]);
     if is_grpc {
         let name = Name::GrpcTimeout;

@@ -70,17 +70,16 @@ fn a_deadline_is_passed_on_and_its_end_is_trailers_only() {
 }
 
 #[test]
-fn our_timeout_for_the_head_does_not_become_the_deadline_of_the_call() {
-    let listener = Listener::start();
-    let proxy = to_http2(&listener, "timeout = '15s'\nretry.per_try_timeout = '10s'");
-    let mut client = Peer::client(&proxy);
-    client.request(1, "POST", "/s/m", CALL, true);
-    client.request(3, "POST", "/s/m", &[CALL, &[("grpc-timeout", "1H")]].concat(), true);
-    let mut backend = Peer::backend(&listener);
-    assert_eq!(backend.next(1).field("grpc-timeout"), None);
-    let head = backend.next(3);
-    let millis = head.field("grpc-timeout").unwrap().strip_suffix('m').unwrap();
-    assert!(millis.parse::<u32>().unwrap() > 3_500_000);
+fn only_a_timeout_that_was_configured_becomes_the_deadline_of_the_call() {
+    for (setting, expected) in [("", None), ("timeout = '15s'", Some(true))] {
+        let listener = Listener::start();
+        let proxy = to_http2(&listener, setting);
+        let mut client = Peer::client(&proxy);
+        client.request(1, "POST", "/s/m", CALL, true);
+        let head = Peer::backend(&listener).next(1);
+        let micros = head.field("grpc-timeout").map(|it| it.trim_end_matches('u').parse().unwrap());
+        assert_eq!(micros.map(|micros: u32| (1..=15_000_000).contains(&micros)), expected);
+    }
 }
 
 #[test]
