@@ -288,6 +288,7 @@ impl<'a> Attempts<'a> {
             criticality: order.criticality,
             idempotent: request.method().is_idempotent(),
             safe: request.method().is_safe() && !request.upgrade,
+            has_body: request.body != BodySize::None,
             hash: order.target.hash,
             affinity: order.target.affinity,
             ..Ask::new(Some(route.id), 0)
