@@ -102,6 +102,8 @@ impl Control {
             self.shards.collect().await;
             self.shards.forget_removed(&self.loaded());
             self.free_retired_plans().await;
+            // This returns what any thread has freed, which can take longer than a shard may pause.
+            mimalloc::collect(true);
         }
     }
 

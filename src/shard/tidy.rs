@@ -1,4 +1,4 @@
-//! Gives memory back to the system once a burst has passed.
+//! Frees the memory that a burst has left behind.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ pub(super) async fn run(context: &'static ShardContext) {
         sleep_until(now() + PERIOD).await;
         context.trim_spares();
         runtime::trim_spares();
-        mimalloc::collect(true);
+        mimalloc::collect(false);
     }
 }
 
