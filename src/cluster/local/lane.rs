@@ -154,8 +154,10 @@ pub(super) struct Lane {
     pub counts: Counts,
     pub breaker: Guard,
     pub fastest: Fastest,
-    /// Used only if the rules give it a limit of its own.
-    pub gate: Gate,
+    /// Used only if the rules give it a limit of its own, or once did. Most do not, and the box
+    /// keeps a thousand of those close together.
+    pub gate: Box<Gate>,
+    has_limit: bool,
     /// Each is made when first configured and then kept, so that no reload mints a reserve again.
     pub retries: Option<Bucket>,
     pub hedges: Option<Bucket>,
@@ -174,7 +176,8 @@ impl Lane {
             counts: Counts::default(),
             breaker: Guard::default(),
             fastest: Fastest::default(),
-            gate: Gate::default(),
+            gate: Box::default(),
+            has_limit: false,
             retries: None,
             hedges: None,
             hedge_delay: None,
@@ -192,6 +195,7 @@ impl Lane {
         set_terms(&mut self.hedges, rules.hedge_terms());
         self.hedging = rules.hedge.as_ref().map(|_| self.hedging.take().unwrap_or_default());
         self.hedge_delay = self.hedge_delay.filter(|_| rules.hedge.is_some());
+        self.has_limit |= rules.own_limit().is_some();
         self.rules = Arc::clone(rules);
     }
 
@@ -202,16 +206,17 @@ impl Lane {
         wakes: &mut VecDeque<u32>,
     ) -> Option<LaneReport> {
         let hedging = self.hedging.as_mut().filter(|it| it.latencies.seen() + it.failed > 0);
+        let gate = self.has_limit.then_some(&mut self.gate);
         let report = LaneReport {
             route: self.rules.route,
             counts: mem::take(&mut self.counts),
             breaker: self.breaker.report(),
-            limit: self.gate.report(now, |token| wakes.push_back(token)).map(Box::new),
+            limit: gate.and_then(|it| it.report(now, |token| wakes.push_back(token))).map(Box::new),
             retries: self.retries.as_mut().and_then(|bucket| bucket.report(unanswered, now)),
             hedges: self.hedges.as_mut().and_then(|bucket| bucket.report(self.pending, now)),
             hedging: hedging.map(mem::take),
         };
-        self.is_active = self.pending > 0 || self.gate.is_active();
+        self.is_active = self.pending > 0 || self.has_limit && self.gate.is_active();
 
         let is_news = report.counts != Counts::default()
             || report.breaker.is_some()

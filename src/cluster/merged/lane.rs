@@ -23,10 +23,10 @@ pub(super) struct Lane {
     circuit: Circuit,
     transitions: [u64; 3],
     /// These are made when first configured. One that is turned off stays, to lift its orders.
-    limiter: Option<Limiter>,
+    limiter: Option<Box<Limiter>>,
     retries: Option<Pool>,
     hedges: Option<Pool>,
-    timing: Option<Timing>,
+    timing: Option<Box<Timing>>,
 }
 
 impl Lane {
@@ -54,10 +54,11 @@ impl Lane {
         set_terms(&mut self.retries, rules.retry_terms(shards));
         set_terms(&mut self.hedges, rules.hedge_terms());
         if rules.own_limit().is_some() {
-            self.limiter.get_or_insert_with(|| Limiter::new(shards));
+            self.limiter.get_or_insert_with(|| Limiter::new(shards).into());
         }
         let timing = self.timing.take();
-        self.timing = rules.hedge.as_ref().map(|_| timing.unwrap_or_else(|| Timing::new(shards)));
+        self.timing =
+            rules.hedge.as_ref().map(|_| timing.unwrap_or_else(|| Timing::new(shards).into()));
         self.rules = Arc::clone(rules);
     }
 
@@ -100,8 +101,8 @@ impl Lane {
     /// The shards that have yet to be told something, with repeats.
     pub fn recipients(&self) -> impl Iterator<Item = usize> {
         (self.circuit.recipients())
-            .chain(self.limiter.iter().flat_map(Limiter::recipients))
-            .chain(self.timing.iter().flat_map(Timing::recipients))
+            .chain(self.limiter.as_deref().into_iter().flat_map(Limiter::recipients))
+            .chain(self.timing.as_deref().into_iter().flat_map(Timing::recipients))
             .chain(self.retries.iter().chain(&self.hedges).flat_map(Pool::recipients))
     }
 
@@ -119,7 +120,7 @@ impl Lane {
     }
 
     pub fn is_calm(&self) -> bool {
-        self.limiter.as_ref().is_none_or(Limiter::is_calm)
+        self.limiter.as_deref().is_none_or(Limiter::is_calm)
     }
 
     pub fn is_limiting(&self) -> bool {
@@ -132,13 +133,13 @@ impl Lane {
     }
 
     pub fn limiter_status(&self) -> limit::Status {
-        self.limiter.as_ref().map(Limiter::status).unwrap_or_default()
+        self.limiter.as_deref().map(Limiter::status).unwrap_or_default()
     }
 
     /// The cluster's own lane is listed only if TCP connections have used it.
     pub fn status(&self) -> Option<RouteStatus> {
         let is_route = self.rules.route.is_some();
-        let delay = self.timing.as_ref().and_then(Timing::delay);
+        let delay = self.timing.as_deref().and_then(Timing::delay);
         (is_route || self.counts.arrivals > 0).then(|| RouteStatus {
             name: self.rules.name.clone(),
             circuit: self.circuit.state(),
