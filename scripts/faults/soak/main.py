@@ -20,8 +20,8 @@ GAUGES = ["connections", "in_flight", "queued", "pending", "backend_in_flight"]
 # Upgrades stop, then the last process warms up, and then its memory must hold still.
 UPGRADES_UNTIL, WARM_UNTIL = 0.4, 0.6
 SETTLE_SECONDS = 45
-# A shard gives memory back within two periods of five seconds.
-TIDY_SECONDS = 11
+# A shard frees memory within two periods of five seconds, and control returns it a second later.
+TIDY_SECONDS = 12
 # Over the start, for what is made on first use; and over a warm process.
 FIRST_USE_MIB, DRIFT_MIB = 6, 3
 
