@@ -17,6 +17,8 @@ pub struct Listener {
     /// Several are in flight while connections come faster than one per turn.
     accepts: VecDeque<Operation>,
     accepted_this_turn: usize,
+    /// Each has used up the wake-up for a connection that still waits, so only a new accept finds it.
+    failed: usize,
     is_stopping: bool,
     last_accepts_left: usize,
 }
@@ -28,6 +30,7 @@ impl Listener {
             fd,
             accepts: VecDeque::new(),
             accepted_this_turn: 0,
+            failed: 0,
             is_stopping: false,
             last_accepts_left: MAX_LAST_ACCEPTS,
         }
@@ -56,7 +59,10 @@ impl Listener {
                     return Poll::Ready(Some(Ok(accepted)));
                 }
                 Err(error) if error.raw_os_error().is_some_and(|code| PASSING.contains(&code)) => {}
-                Err(error) => return Poll::Ready(Some(Err(error))),
+                Err(error) => {
+                    self.failed += 1;
+                    return Poll::Ready(Some(Err(error)));
+                }
             }
         }
         if self.is_stopping {
@@ -70,6 +76,7 @@ impl Listener {
             return if self.accepts.is_empty() { Poll::Ready(None) } else { Poll::Pending };
         }
         let wanted = (2 * std::mem::take(&mut self.accepted_this_turn)).clamp(1, MAX_ACCEPTS);
+        let wanted = wanted.max(self.accepts.len() + std::mem::take(&mut self.failed));
         while self.accepts.len() < wanted {
             self.start_accept(cx);
         }
