@@ -134,7 +134,7 @@ fn memory_returns_to_the_system_after_a_burst() {
     let proxy = Proxy::to(&[&backend]);
     let (at_rest, mut clients) = (proxy.memory("RssAnon"), Vec::new());
     wait_until("the burst has taken memory", || {
-        if clients.len() < 80 {
+        for _ in 0..(300 - clients.len()).min(4) {
             clients.push(proxy.connect());
             clients.last_mut().unwrap().send("GET / HTTP/1.1\r\nHost: a\r\n\r\n").read_head();
         }
