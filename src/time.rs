@@ -32,6 +32,11 @@ impl Time {
         self.0
     }
 
+    /// The first moment after this one that is a whole number of `period`s.
+    pub fn next_multiple_of(self, period: Duration) -> Self {
+        Self::from_nanos((self.as_nanos() + 1).next_multiple_of(period.as_nanos() as u64))
+    }
+
     /// The deadline `timeout` from this moment; a timeout that is off never comes.
     #[inline]
     pub fn after(self, timeout: Option<Duration>) -> Self {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Deref;
 
 use crate::http::Fields;
+use crate::runtime::Spares;
 
 /// Holds nothing only while it is being dropped.
 #[derive(Clone, Debug)]
@@ -16,7 +17,7 @@ impl Trailers {
         if fields.is_empty() {
             return None;
         }
-        let mut taken = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+        let mut taken = SPARE.with_borrow_mut(Spares::take).unwrap_or_default();
         std::mem::swap(&mut *taken, fields);
         Some(Self(Some(taken)))
     }
@@ -42,15 +43,13 @@ impl Drop for Trailers {
     fn drop(&mut self) {
         if let Some(mut fields) = self.0.take().filter(|it| it.capacity() <= MAX_SPARE_BYTES) {
             fields.clear();
-            SPARE
-                .with_borrow_mut(|spare| spare.extend((spare.len() < MAX_SPARE).then_some(fields)));
+            SPARE.with_borrow_mut(|spare| spare.give(fields, MAX_SPARE));
         }
     }
 }
 
 thread_local! {
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    static SPARE: RefCell<Vec<Box<Fields>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Spares<Box<Fields>>> = const { RefCell::new(Spares::new()) };
 }
 
 const MAX_SPARE: usize = 256;

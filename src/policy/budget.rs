@@ -219,7 +219,7 @@ impl Pool {
 
 /// When earnings next grow too old to count.
 pub fn next_step(now: Time) -> Time {
-    Time::from_nanos((now.as_nanos() + 1).next_multiple_of(STEP_NANOS))
+    now.next_multiple_of(Duration::from_nanos(STEP_NANOS))
 }
 
 /// A sum over the last second, in a few steps.

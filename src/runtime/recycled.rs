@@ -77,7 +77,8 @@ fn take(layout: Layout) -> NonNull<u8> {
 
 #[inline]
 fn give(layout: Layout, memory: NonNull<u8>) {
-    with_free_list(layout, |free| free.give(Block { memory, layout }, MAX_FREE_PER_LAYOUT));
+    let most = FREE_BYTES_PER_LAYOUT / layout.size();
+    with_free_list(layout, |free| free.give(Block { memory, layout }, most));
 }
 
 pub(super) fn trim_spares() {
@@ -116,4 +117,4 @@ thread_local! {
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
-const MAX_FREE_PER_LAYOUT: usize = 4096;
+const FREE_BYTES_PER_LAYOUT: usize = 4 << 20;

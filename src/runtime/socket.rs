@@ -111,8 +111,8 @@ impl Socket {
     }
 
     /// Passes up to `wanted` of the next bytes to `sink` without copying them, if that was planned
-    /// and some are there, and says how many. They follow what `sink` has queued; any that it has no room for
-    /// join the queue. Whatever the count, a receive comes next, and it is what waits for more.
+    /// and some are there, and says how many. They follow what `sink` has queued; any that it has
+    /// no room for join the queue. Whatever the count, a receive comes next, and waits for more.
     #[inline]
     pub fn splice(&mut self, sink: &mut Self, wanted: u64) -> usize {
         with_driver(|driver| driver.sockets.splice(self.index, sink.index, wanted))

@@ -16,8 +16,8 @@ pub(super) async fn run<M: From<Report>>(context: &'static ShardContext, reports
     loop {
         let step = if context.any_cooling() { budget::next_step(now()) } else { Time::NEVER };
         if unsent.is_some() || timer.within(step, |cx| context.poll_active(cx)).await.is_some() {
-            let next = (now().as_nanos() + 1).next_multiple_of(TICK.as_nanos() as u64);
-            poll_fn(|cx| timer.poll_until(Time::from_nanos(next), cx)).await;
+            let next = now().next_multiple_of(TICK);
+            poll_fn(|cx| timer.poll_until(next, cx)).await;
         }
         if now() >= step {
             context.revisit_cooling();
